@@ -219,14 +219,18 @@ impl VhostClient {
         earlier: Option<&Snapshot>,
     ) -> Result<Snapshot> {
         let open = self.connect(connection_id).await?;
-        // Queues are listed before exchanges. They are declared the other way round, so a queue
-        // that has an owner never looks ownerless.
-        let mut queues = self.management.queues(open.tags).await?;
-        let definitions =
-            match earlier.filter(|earlier| earlier.connection_id == open.connection_id) {
-                Some(earlier) => earlier.definitions.clone(),
-                None => Arc::new(self.management.definitions(at, open.tags).await?),
-            };
+        let earlier = earlier.filter(|earlier| earlier.connection_id == open.connection_id);
+        let (definitions, mut queues) = match earlier.map(|earlier| earlier.definitions.clone()) {
+            Some(definitions) => {
+                let names = &definitions.queue_names;
+                let queues = self.management.queues(names, open.tags).await?;
+                (definitions, queues)
+            }
+            None => {
+                let (definitions, queues) = self.management.definitions(at, open.tags).await?;
+                (Arc::new(definitions), queues)
+            }
+        };
         let policies = self.management.policies(&mut queues, &definitions).await?;
         let consuming = match open.tags.monitoring && self.count_connections.load(Ordering::Relaxed)
         {
@@ -238,10 +242,6 @@ impl VhostClient {
         if !open.connection.status().connected() {
             return Err(Reason::BrokerUnreachable.because("the broker closed the connection"));
         }
-        let queues = queues
-            .into_iter()
-            .map(|row| (row.name.clone(), row))
-            .collect();
         Ok(Snapshot {
             at,
             connection_id: open.connection_id,

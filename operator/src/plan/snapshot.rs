@@ -63,6 +63,8 @@ pub struct Node {
 pub struct Definitions {
     /// When its listing began.
     pub at: Instant,
+    /// Of every queue, whichever node it is on.
+    pub queue_names: Vec<String>,
     pub exchanges: HashMap<String, ExchangeRow>,
     /// By the consumer name of either end.
     pub bindings: HashMap<String, Vec<BindingRow>>,
@@ -183,6 +185,7 @@ impl Definitions {
     pub fn new(at: Instant) -> Self {
         Self {
             at,
+            queue_names: Vec::new(),
             exchanges: HashMap::new(),
             bindings: HashMap::new(),
             users: None,
@@ -193,7 +196,7 @@ impl Definitions {
     pub fn add_binding(&mut self, row: BindingRow) {
         // Every queue is bound to the default exchange, and cannot be unbound from it.
         if row.source.is_empty() {
-            return;
+            return self.queue_names.push(row.destination);
         }
         let from = consumer_of_exchange(&row.source);
         let to = match row.destination_type {

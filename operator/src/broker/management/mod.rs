@@ -2,7 +2,10 @@
 
 mod http;
 
-use std::{collections::HashMap, time::Instant};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Instant,
+};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
@@ -16,10 +19,9 @@ use crate::{
     problem::Result,
 };
 
-/// Asks for counts without statistics, which makes the listing of 1,500 queues a matter of 0.1 s.
-const TOTALS: &str = "disable_stats=true&enable_queue_totals=true&columns=name,type,durable,\
-                      arguments,messages,state,node,members,online,policy,operator_policy,\
-                      effective_policy_definition";
+/// Without statistics, the listing of 1,500 queues is a matter of 0.1 s.
+const QUEUE_QUERY: &str = "disable_stats=true&columns=name,type,durable,arguments,messages,state,\
+                           node,members,online,policy,operator_policy,effective_policy_definition";
 
 pub struct Management {
     http: reqwest::Client,
@@ -67,8 +69,34 @@ impl Management {
         })
     }
 
-    /// Every queue with its counts, in two calls however many there are.
-    pub async fn queues(&self, tags: UserTags) -> Result<Vec<QueueRow>> {
+    /// Every queue by name, with its counts where they are known. `expected` were listed earlier.
+    pub async fn queues(
+        &self,
+        expected: &[String],
+        tags: UserTags,
+    ) -> Result<BTreeMap<String, QueueRow>> {
+        let list = async |query: &str| {
+            let rows: Vec<QueueRow> = self.list(&["queues", &self.vhost], query).await?;
+            Result::<_>::Ok(rows.into_iter().map(|row| (row.name.clone(), row)))
+        };
+        let with_counts = format!("{QUEUE_QUERY}&enable_queue_totals=true");
+        let mut queues: BTreeMap<_, _> = list(&with_counts).await?.collect();
+        // For counts, each node reports the queues that it leads. So those are left out whose leader
+        // is moving, or is on a node that has gone.
+        if expected.iter().any(|name| !queues.contains_key(name)) {
+            for (name, row) in list(QUEUE_QUERY).await? {
+                queues.entry(name).or_insert(row);
+            }
+        }
+        self.count_subscribers(&mut queues, tags).await?;
+        Ok(queues)
+    }
+
+    async fn count_subscribers(
+        &self,
+        queues: &mut BTreeMap<String, QueueRow>,
+        tags: UserTags,
+    ) -> Result<()> {
         #[derive(Deserialize)]
         struct Subscriber {
             queue: Named,
@@ -78,16 +106,15 @@ impl Management {
             name: String,
             consumers: Option<u64>,
         }
-        let mut queues: Vec<QueueRow> = self.list(&["queues", &self.vhost], TOTALS).await?;
         if tags.monitoring {
             if let Some(all) = self
                 .if_offered::<Subscriber>(&["consumers", &self.vhost], "columns=queue.name")
                 .await?
             {
                 let counts = count_each(all.into_iter().map(|subscriber| subscriber.queue.name));
-                queues.iter_mut().for_each(|row| {
-                    row.consumers = Some(counts.get(&row.name).copied().unwrap_or(0))
-                });
+                for (name, row) in queues {
+                    row.consumers = Some(counts.get(name).copied().unwrap_or(0));
+                }
             }
         } else if let Some(all) = self
             .if_offered::<Named>(&["queues", &self.vhost], "columns=name,consumers")
@@ -95,15 +122,13 @@ impl Management {
         {
             // To such a user the broker lists only its own subscribers. The queues' statistics cost
             // more, but count all.
-            let counts: HashMap<_, _> = all
-                .into_iter()
-                .filter_map(|row| Some((row.name, row.consumers?)))
-                .collect();
-            queues
-                .iter_mut()
-                .for_each(|row| row.consumers = counts.get(&row.name).copied());
+            for counted in all {
+                if let Some(row) = queues.get_mut(&counted.name) {
+                    row.consumers = counted.consumers;
+                }
+            }
         }
-        Ok(queues)
+        Ok(())
     }
 
     /// How many consuming connections of the runtime each user has.
@@ -129,8 +154,20 @@ impl Management {
         }))
     }
 
-    pub async fn definitions(&self, at: Instant, tags: UserTags) -> Result<Definitions> {
+    /// All that the vhost holds, and its queues as [`Self::queues`] gives them.
+    pub async fn definitions(
+        &self,
+        at: Instant,
+        tags: UserTags,
+    ) -> Result<(Definitions, BTreeMap<String, QueueRow>)> {
         let mut definitions = Definitions::new(at);
+        let bindings: Vec<BindingRow> = self.list(&["bindings", &self.vhost], "").await?;
+        bindings
+            .into_iter()
+            .for_each(|row| definitions.add_binding(row));
+        // Queues are listed before exchanges. They are declared the other way round, so a queue
+        // that has an owner never looks ownerless.
+        let queues = self.queues(&definitions.queue_names, tags).await?;
         let exchanges: Vec<ExchangeRow> = self
             .list(&["exchanges", &self.vhost], "disable_stats=true")
             .await?;
@@ -138,10 +175,6 @@ impl Management {
             .into_iter()
             .map(|row| (row.name.clone(), row))
             .collect();
-        let bindings: Vec<BindingRow> = self.list(&["bindings", &self.vhost], "").await?;
-        bindings
-            .into_iter()
-            .for_each(|row| definitions.add_binding(row));
         if tags.administrator {
             definitions.users = Some(self.users().await?);
         }
@@ -149,13 +182,13 @@ impl Management {
             let nodes = self.if_offered(&["nodes"], "disable_stats=true&columns=name,running");
             definitions.nodes = nodes.await?.unwrap_or_default();
         }
-        Ok(definitions)
+        Ok((definitions, queues))
     }
 
     /// Lists each kind of policy only if one may apply, and fills in what `queues` lack of them.
     pub async fn policies(
         &self,
-        queues: &mut [QueueRow],
+        queues: &mut BTreeMap<String, QueueRow>,
         definitions: &Definitions,
     ) -> Result<Policies> {
         let list = async |kind: &str| {
@@ -165,14 +198,14 @@ impl Management {
         };
         let mut policies = Policies::default();
         let mut exchanges = definitions.exchanges.values();
-        if queues.iter().any(|row| !row.policy.is_empty())
+        if queues.values().any(|row| !row.policy.is_empty())
             || exchanges.any(|row| !row.policy.is_empty())
         {
             policies.regular = list("policies").await?;
         }
         // The listing with counts does not name the operator policy of a classic queue.
-        let has_classic = queues.iter().any(|row| row.kind == "classic");
-        if has_classic || queues.iter().any(|row| !row.operator_policy.is_empty()) {
+        let has_classic = queues.values().any(|row| row.kind == "classic");
+        if has_classic || queues.values().any(|row| !row.operator_policy.is_empty()) {
             policies.operator = list("operator-policies").await?;
         }
         if has_classic && !policies.operator.is_empty() {
@@ -180,7 +213,7 @@ impl Management {
             let rows: Vec<QueueRow> = self.list(&["queues", &self.vhost], query).await?;
             let named = rows.into_iter().map(|row| (row.name, row.operator_policy));
             let mut named: HashMap<_, _> = named.collect();
-            for row in queues {
+            for row in queues.values_mut() {
                 row.operator_policy = named.remove(&row.name).unwrap_or_default();
             }
         }

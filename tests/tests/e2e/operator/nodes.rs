@@ -142,3 +142,39 @@ async fn a_queue_that_is_too_slow_to_show_its_message_is_kept() {
     signal_queue(&broker, &scene.vhost, queue, "resume").await;
     assert_eq!(scene.vhost.take(queue).await.data, b"waiting");
 }
+
+/// In the listing with counts, each node reports the queues that it leads. So it lacks those whose
+/// recorded leader is on a node that has gone.
+#[tokio::test]
+async fn a_queue_that_no_node_reports_is_not_taken_for_missing() {
+    let broker = Broker::start().await;
+    // A sample would also correct the recorded leader.
+    stop_sampling(&broker).await;
+    let scene = Scene::on(broker.vhost().await).await;
+    let home = &scene.home;
+    scene.consumer("billing", &["a", "b"], json!({})).await;
+    scene
+        .consumer("ledger", &["a"], json!({"ordering": {}}))
+        .await;
+    let mut bindings = scene.bindings().await;
+
+    let vhost = scene.vhost.name();
+    let move_leaders = format!(
+        "[rabbit_amqqueue:update(amqqueue:get_name(Q), fun(Old) -> amqqueue:set_pid(Old, \
+         {{element(1, amqqueue:get_pid(Old)), gone@localhost}}) end) \
+         || Q <- rabbit_amqqueue:list(<<\"{vhost}\">>)]."
+    );
+    broker.ctl(&["eval", &move_leaders]).await;
+    let with_counts = format!("queues/{vhost}?disable_stats=true&enable_queue_totals=true");
+    assert_eq!(broker.management().get(&with_counts).await, json!([]));
+
+    let billing = scene.consumer("billing", &["a"], json!({})).await;
+    assert_eq!(billing["pending"], Value::Null);
+    let ordered = json!({"ordering": {}, "handlerTimeout": "20s"});
+    scene.consumer("ledger", &["a"], ordered).await;
+    assert!(bindings.remove("events b billing.b"));
+    assert_eq!(scene.bindings().await, bindings);
+    for name in ["billing", "ledger"] {
+        assert_eq!(notes(home, name, "Repaired").await, [""; 0]);
+    }
+}
