@@ -69,7 +69,8 @@ pub fn unroutable(exchange: &str, snapshot: &Snapshot) -> Option<Warning> {
     Some(warning("UnroutableNotReported", message))
 }
 
-/// Every retry comes back by at-least-once dead-lettering. Its known faults need several nodes.
+/// The known faults, of the queues' logs and of the dead-lettering that every retry comes back by,
+/// need several nodes.
 pub fn broker_version(snapshot: &Snapshot) -> Option<Warning> {
     let text = snapshot.version.as_deref()?;
     let mut numbers = text.split(|c: char| !c.is_ascii_digit());
@@ -81,10 +82,12 @@ pub fn broker_version(snapshot: &Snapshot) -> Option<Warning> {
     } else if !is_replicated || version >= (4, 3, 3) {
         return None;
     } else if version < (4, 2, 7) || version == (4, 3, 0) {
-        "can hold up retries: dead-lettering may address the wrong replica, and may stop after a \
-         queue's members change"
+        "can lose confirmed messages after a queue's leader was frozen or cut off. It can also hold \
+         up retries: dead-lettering may address the wrong replica, and may stop after a queue's \
+         members change"
     } else {
-        "can hold up retries: dead-lettering may stop after a queue's members change"
+        "can lose confirmed messages after a queue's leader was frozen or cut off. It can also hold \
+         up retries: dead-lettering may stop after a queue's members change"
     };
     let message = format!("RabbitMQ {text} {fault}. Upgrade to 4.3.3 or later");
     Some(warning("BrokerVersion", message))
@@ -158,6 +161,8 @@ mod tests {
             ("4.2.5", 3, Some("wrong replica")),
             ("4.3.0-rc.1", 3, Some("wrong replica")),
             ("4.2.10", 3, Some("retries: dead-lettering may stop")),
+            ("4.2.5", 3, Some("can lose confirmed messages")),
+            ("4.3.2", 3, Some("can lose confirmed messages")),
             ("4.3.3+tanzu", 3, None),
             ("main", 3, None),
         ] {
