@@ -202,7 +202,13 @@ fn is_result<R: 'static>() -> bool {
 }
 
 fn from_json<T: DeserializeOwned>(payload: &[u8]) -> Result<T, Cause> {
-    Ok(serde_json::from_slice(without_bom(payload))?)
+    let json = without_bom(payload);
+    Ok(match str::from_utf8(json) {
+        // That is faster than checking each string by itself.
+        Ok(json) => serde_json::from_str(json)?,
+        // What is no UTF-8 may be in a field that the handler ignores.
+        Err(_) => serde_json::from_slice(json)?,
+    })
 }
 
 /// It is retried, in case newer code is rolling out.

@@ -127,19 +127,22 @@ fn binary_attributes(headers: &Headers) -> Option<Attributes> {
 }
 
 fn read_structured(body: &Bytes) -> Result<(Attributes, Bytes), Poison> {
-    let mut fields: BTreeMap<String, &RawValue> = json::object(body).ok_or(
-        "it is no CloudEvent: no header has a specversion, and the body is no JSON object",
-    )?;
-    fields.retain(|_, value| value.get() != "null");
+    let mut fields = BTreeMap::new();
+    json::fields(body, |name, value| {
+        fields.insert(name.into_owned(), str::from_utf8(value).ok()?);
+        Some(())
+    })
+    .ok_or("it is no CloudEvent: no header has a specversion, and the body is no JSON object")?;
+    fields.retain(|_, value| *value != "null");
     let data = fields.remove("data");
     let data_base64 = fields.remove("data_base64");
     let mut attributes = Attributes::new();
     for (name, value) in fields {
-        let is_flag = matches!(value.get(), "true" | "false");
-        match json::identifier(value).or_else(|| is_flag.then(|| value.get().into())) {
+        let is_flag = matches!(value, "true" | "false");
+        match json::identifier(value).or_else(|| is_flag.then(|| value.into())) {
             Some(text) => drop(attributes.insert(name, text)),
             None if name == "tenantid" => return Err(BAD_TENANT.into()),
-            None if name == "eventversion" => drop(attributes.insert(name, value.get().into())),
+            None if name == "eventversion" => drop(attributes.insert(name, value.into())),
             None => {}
         }
     }
@@ -151,7 +154,7 @@ fn read_structured(body: &Bytes) -> Result<(Attributes, Bytes), Poison> {
         (Some(_), Some(_)) => return Err("the CloudEvent has both data and data_base64".into()),
         (Some(data), None) => match (!is_json).then(|| json::string(data)).flatten() {
             Some(text) => text.into(),
-            None => body.slice_ref(data.get().as_bytes()),
+            None => body.slice_ref(data.as_bytes()),
         },
         (None, Some(data)) => {
             let bytes = json::string(data).and_then(|text| STANDARD.decode(text).ok());

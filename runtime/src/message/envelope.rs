@@ -1,8 +1,7 @@
 //! The format `Envelope`: a JSON object around the payload.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
 
 use super::{
     DecodedEvent, EncodedEvent, Metadata, Payload, Poison, Trace, Unencoded,
@@ -13,32 +12,55 @@ use super::{
 };
 use crate::error::Error;
 
-/// Written with precise types, and read with every field as JSON.
-#[derive(Serialize, Deserialize)]
+/// Written with precise types, and read with every field as JSON text.
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Envelope<'a, Text, Number> {
-    id: Option<Text>,
+struct Envelope<'a, Number, Json> {
+    id: Option<&'a str>,
     #[serde(rename = "type")]
-    event_type: Option<Text>,
+    event_type: Option<&'a str>,
     version: Option<Number>,
-    occurred_at: Option<Text>,
-    #[serde(borrow)]
-    payload: Option<&'a RawValue>,
+    occurred_at: Option<&'a str>,
+    payload: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    traceparent: Option<Text>,
+    traceparent: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    correlation_id: Option<Text>,
+    correlation_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tenant_id: Option<Text>,
+    tenant_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<Text>,
+    key: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tracestate: Option<Text>,
+    tracestate: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    baggage: Option<Text>,
+    baggage: Option<&'a str>,
 }
 
-type Unchecked<'a> = Envelope<'a, &'a RawValue, &'a RawValue>;
+impl<'a> Envelope<'a, &'a str, &'a str> {
+    /// Gives `None` unless the body is a JSON object that has none of these fields twice.
+    fn read(body: &'a [u8]) -> Option<Self> {
+        let mut envelope = Self::default();
+        json::fields(body, |name, value| {
+            let field = match &*name {
+                "id" => &mut envelope.id,
+                "type" => &mut envelope.event_type,
+                "version" => &mut envelope.version,
+                "occurredAt" => &mut envelope.occurred_at,
+                "payload" => &mut envelope.payload,
+                "traceparent" => &mut envelope.traceparent,
+                "correlationId" => &mut envelope.correlation_id,
+                "tenantId" => &mut envelope.tenant_id,
+                "key" => &mut envelope.key,
+                "tracestate" => &mut envelope.tracestate,
+                "baggage" => &mut envelope.baggage,
+                _ => return Some(()),
+            };
+            let earlier = field.replace(str::from_utf8(value).ok()?);
+            earlier.is_none().then_some(())
+        })?;
+        Some(envelope)
+    }
+}
 
 pub(super) fn encode(event: Unencoded) -> Result<EncodedEvent, Error> {
     let Payload::Json(payload) = &event.payload else {
@@ -73,12 +95,12 @@ pub(super) fn encode(event: Unencoded) -> Result<EncodedEvent, Error> {
 /// Reads an envelope of any type. An optional field that cannot be used is left out, but for the
 /// tenant: without it, the event would be another's.
 pub(crate) fn decode(body: &Bytes) -> Result<DecodedEvent, Poison> {
-    let envelope: Unchecked =
-        json::object(body).ok_or("the body is no JSON object, or has a field twice")?;
+    let envelope =
+        Envelope::read(body).ok_or("the body is no JSON object, or has a field twice")?;
     let id = envelope.id.and_then(json::identifier);
     let event_type = envelope.event_type.and_then(json::string);
     let version = envelope.version.and_then(json::number);
-    let tenant_id = envelope.tenant_id.map(json::identifier);
+    let tenant_id = envelope.tenant_id.filter(is_set).map(json::identifier);
     let metadata = Metadata {
         id: id.filter(|id| !id.is_empty()).ok_or("the id is missing")?,
         event_type: event_type.ok_or("the type is missing")?,
@@ -97,7 +119,7 @@ pub(crate) fn decode(body: &Bytes) -> Result<DecodedEvent, Poison> {
     let occurred_at = envelope.occurred_at.and_then(json::string);
     let occurred_at = occurred_at.as_deref().and_then(time::parse);
     let payload = match envelope.payload {
-        Some(json) => body.slice_ref(json.get().as_bytes()),
+        Some(json) => body.slice_ref(json.as_bytes()),
         None => Bytes::from_static(b"null"),
     };
     Ok(DecodedEvent {
@@ -111,12 +133,16 @@ pub(crate) fn decode(body: &Bytes) -> Result<DecodedEvent, Poison> {
 
 /// The id alone, which a body may have that is poison for another reason.
 pub(super) fn id_of(body: &[u8]) -> Option<String> {
-    json::identifier(json::object::<Unchecked>(body)?.id?)
+    json::identifier(Envelope::read(body)?.id?)
 }
 
 /// Whether the body names a type, as an envelope does and few payloads do.
 pub(super) fn has_type(body: &[u8]) -> bool {
-    json::object::<Unchecked>(body).is_some_and(|envelope| envelope.event_type.is_some())
+    Envelope::read(body).is_some_and(|envelope| envelope.event_type.filter(is_set).is_some())
+}
+
+fn is_set(json: &&str) -> bool {
+    *json != "null"
 }
 
 #[cfg(test)]
