@@ -31,7 +31,7 @@ use crate::{
     fate::{DeadReason, Fate},
     handler::{Delivery, Dispatcher, Event, Failure, INVALID_PAYLOAD, Kind},
     hooks::{Hooks, Report},
-    telemetry::{metrics, spans},
+    telemetry::spans,
 };
 
 /// What the messages of one entry pass through.
@@ -163,7 +163,7 @@ impl Pipeline {
             .dispatch(event, start + config.handler_timeout)
             .await;
         let duration = start.elapsed();
-        metrics::handlers_ran(&config.consumer, &config.entry, duration);
+        config.metrics.handlers_ran(duration);
 
         let failure = outcome.as_ref().err();
         let signal = failure.map_or(Signal::Success, |failure| signal_of(failure, &identity));
@@ -184,7 +184,7 @@ impl Pipeline {
     ) {
         self.settler.progress.delivery_ended();
         spans::ended(span, report.fate);
-        metrics::delivered(&config.consumer, &config.entry, report.fate);
+        config.metrics.delivered(report.fate);
         self.hooks.outcome(report);
         let Some(failure) = failure else {
             return tracing::debug!("handled");
@@ -253,7 +253,7 @@ pub(crate) struct InFlight(Arc<AtomicUsize>);
 /// One of them, for as long as it lives.
 struct InFlightGuard<'a> {
     count: &'a AtomicUsize,
-    gauge: ::metrics::Gauge,
+    gauge: metrics::Gauge,
 }
 
 impl InFlight {
@@ -262,7 +262,7 @@ impl InFlight {
     }
 
     fn enter(&self, config: &QueueConfig) -> InFlightGuard<'_> {
-        let gauge = metrics::in_flight(&config.consumer, &config.entry);
+        let gauge = config.metrics.in_flight();
         gauge.increment(1);
         self.0.fetch_add(1, Ordering::Relaxed);
         InFlightGuard {

@@ -11,6 +11,7 @@ use crate::{
     config::LiveBinding,
     error::{Error, ErrorKind},
     handler::Router,
+    telemetry::metrics::DeliveryMetrics,
 };
 
 /// Waiting and handling together stay below the 30 minutes after which the broker takes a message
@@ -30,6 +31,7 @@ pub(super) struct QueueConfig {
     pub queue: Arc<str>,
     /// What spans are named after.
     pub destination: String,
+    pub metrics: DeliveryMetrics,
     pub event: EventBinding,
     pub options: ConsumerOptions,
     pub exchange: String,
@@ -71,6 +73,7 @@ impl QueueConfig {
             entry: entry.as_str().into(),
             queue: queue.into(),
             destination: format!("{}:{entry}:{queue}", binding.exchange),
+            metrics: DeliveryMetrics::new(&binding.name, entry),
             event: event.clone(),
             on_failure: options.ordering.take().map(|ordering| ordering.on_failure),
             options,

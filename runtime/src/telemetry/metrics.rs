@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use metrics::{
-    Gauge, Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+    Gauge, Key, Label, Metadata, Unit, counter, describe_counter, describe_gauge,
+    describe_histogram, gauge, histogram, with_recorder,
 };
 
 use crate::{
@@ -63,8 +64,53 @@ pub(crate) fn describe() {
     );
 }
 
-pub(crate) fn in_flight(consumer: &Arc<str>, event_type: &Arc<str>) -> Gauge {
-    gauge!(IN_FLIGHT, "consumer" => consumer.clone(), "type" => event_type.clone())
+/// The metrics of one entry's deliveries. It keeps their keys, which are dear to make, and not their
+/// handles, since a recorder may be installed later.
+#[derive(PartialEq)]
+pub(crate) struct DeliveryMetrics {
+    in_flight: Key,
+    duration: Key,
+    /// Without the label `outcome`.
+    deliveries: Key,
+    handled: Key,
+}
+
+impl DeliveryMetrics {
+    const SOURCE: Metadata<'static> =
+        Metadata::new(module_path!(), metrics::Level::INFO, Some(module_path!()));
+
+    pub fn new(consumer: &str, entry: &str) -> Self {
+        let labels = [("consumer", consumer), ("type", entry)];
+        let labels = labels.map(|(name, value)| Label::new(name, Arc::<str>::from(value)));
+        let key = |name| Key::from_parts(name, labels.to_vec());
+        Self {
+            in_flight: key(IN_FLIGHT),
+            duration: key(HANDLER_DURATION),
+            deliveries: key(DELIVERIES),
+            handled: with_outcome(&key(DELIVERIES), Fate::Handled),
+        }
+    }
+
+    pub fn in_flight(&self) -> Gauge {
+        with_recorder(|recorder| recorder.register_gauge(&self.in_flight, &Self::SOURCE))
+    }
+
+    pub fn handlers_ran(&self, duration: Duration) {
+        with_recorder(|recorder| recorder.register_histogram(&self.duration, &Self::SOURCE))
+            .record(duration);
+    }
+
+    pub fn delivered(&self, fate: Fate) {
+        let key = match fate {
+            Fate::Handled => &self.handled,
+            _ => &with_outcome(&self.deliveries, fate),
+        };
+        with_recorder(|recorder| recorder.register_counter(key, &Self::SOURCE)).increment(1);
+    }
+}
+
+fn with_outcome(key: &Key, fate: Fate) -> Key {
+    key.with_extra_labels(vec![Label::new("outcome", fate.as_str())])
 }
 
 pub(crate) fn paused(consumer: &Arc<str>, event_type: &Arc<str>) -> Gauge {
@@ -107,17 +153,6 @@ pub(crate) fn partition_full(consumer: &Arc<str>, partition: usize) -> Level {
 
 pub(crate) fn partition_active(consumer: &Arc<str>, partition: usize) -> Level {
     Level::of_partition(PARTITION_ACTIVE, consumer, partition)
-}
-
-pub(crate) fn handlers_ran(consumer: &Arc<str>, event_type: &Arc<str>, duration: Duration) {
-    histogram!(HANDLER_DURATION, "consumer" => consumer.clone(), "type" => event_type.clone())
-        .record(duration);
-}
-
-pub(crate) fn delivered(consumer: &Arc<str>, event_type: &Arc<str>, fate: Fate) {
-    let outcome = fate.as_str();
-    counter!(DELIVERIES, "consumer" => consumer.clone(), "type" => event_type.clone(), "outcome" => outcome)
-        .increment(1);
 }
 
 pub(crate) fn published(event_type: &str, sent: &Result<(), Error>, duration: Duration) {
