@@ -65,7 +65,7 @@ pub async fn make(site: &Site, count: u32) -> Duration {
             worker.make(number).await.expect("the broker accepts it");
         }
     }));
-    tokio::join!(work, site.all_ready(&version, count));
+    tokio::join!(work, site.all_ready(version, count));
     began.elapsed()
 }
 

@@ -39,7 +39,7 @@ impl Run {
         let version = site.version().await;
         let (operator, ended) = tokio::join!(
             Operator::of_chart(namespace.cluster(), &chart),
-            site.all_ready(&version, count)
+            site.all_ready(version, count)
         );
         let first_line = operator.wait_for_line("started").await;
         let cpu = cpu(&operator);

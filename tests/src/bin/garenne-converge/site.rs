@@ -57,18 +57,19 @@ impl Site {
     }
 
     /// Gives the time at which a watch has seen the last one Ready.
-    pub async fn all_ready(&self, since: &str, count: u32) -> Timestamp {
+    pub async fn all_ready(&self, mut version: String, count: u32) -> Timestamp {
         let consumers = self.namespace.api::<EventConsumer>();
-        let changes = consumers.watch(&Default::default(), since).await;
-        let mut changes = changes.expect("the watch starts").boxed();
         let mut ready = HashSet::from([name(0)]);
-        while ready.len() <= count as usize {
-            let change = changes
-                .try_next()
-                .await
-                .expect("the watch holds")
-                .expect("all are Ready before the watch ends");
-            if let WatchEvent::Modified(consumer) = change {
+        // The API server ends a watch after five minutes.
+        loop {
+            let before = ready.len();
+            let changes = consumers.watch(&Default::default(), &version).await;
+            let mut changes = changes.expect("the watch starts").boxed();
+            while let Some(change) = changes.try_next().await.expect("the watch holds") {
+                let WatchEvent::Modified(consumer) = change else {
+                    continue;
+                };
+                version = consumer.resource_version().expect("it has a version");
                 let mut conditions = consumer
                     .status
                     .iter()
@@ -78,9 +79,12 @@ impl Site {
                 {
                     ready.insert(consumer.name_any());
                 }
+                if ready.len() > count as usize {
+                    return Timestamp::now();
+                }
             }
+            assert!(ready.len() > before, "no more than {before} become Ready");
         }
-        Timestamp::now()
     }
 
     /// How many objects of each kind the broker holds.
