@@ -3,6 +3,7 @@
 
 use std::{
     fs,
+    num::NonZero,
     time::{Duration, Instant},
 };
 
@@ -69,7 +70,9 @@ async fn within_mb(limit: u64, fixture: &Fixture, line: &str, letters: usize) ->
             start.elapsed() < Duration::from_secs(400),
             "{line} does not end"
         );
-        peak = peak.max(peak_memory(&process));
+        // The last reading, not the highest: the first can still be of this process, whose memory
+        // a child shares until its exec is complete.
+        peak = NonZero::new(peak_memory(&process)).map_or(peak, NonZero::get);
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     println!(
