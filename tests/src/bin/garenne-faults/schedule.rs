@@ -91,8 +91,11 @@ async fn meet(
             environment.report(&format!("  and {}", companion.name()));
             companion.inject(environment, random.fork(), longest).await;
             met += 1;
-            // Now and then long enough for the operator to delete a queue.
-            let pause = sleep(longest.mul_f64(random.f64().powi(2)));
+            // The operator deletes a retry queue only once the delays have stood still for a while.
+            let pause = sleep(match companion {
+                Fault::ChangeDelays if random.bool() => 2 * longest,
+                _ => longest.mul_f64(random.f64().powi(2)),
+            });
             if ended.run_until_cancelled(pause).await.is_none() {
                 break;
             }
