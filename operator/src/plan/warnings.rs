@@ -82,12 +82,12 @@ pub fn broker_version(snapshot: &Snapshot) -> Option<Warning> {
     } else if !is_replicated || version >= (4, 3, 3) {
         return None;
     } else if version < (4, 2, 7) || version == (4, 3, 0) {
-        "can lose confirmed messages after a queue's leader was frozen or cut off. It can also hold \
-         up retries: dead-lettering may address the wrong replica, and may stop after a queue's \
+        "can lose confirmed messages after a queue's leader was frozen. It can also hold up \
+         retries: dead-lettering may address the wrong replica, and may stop after a queue's \
          members change"
     } else {
-        "can lose confirmed messages after a queue's leader was frozen or cut off. It can also hold \
-         up retries: dead-lettering may stop after a queue's members change"
+        "can lose confirmed messages after a queue's leader was frozen. It can also hold up \
+         retries: dead-lettering may stop after a queue's members change"
     };
     let message = format!("RabbitMQ {text} {fault}. Upgrade to 4.3.3 or later");
     Some(warning("BrokerVersion", message))
