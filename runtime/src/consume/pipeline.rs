@@ -115,7 +115,8 @@ impl Pipeline {
                         let (action, duration) = self.handle(original, attempt, turn, event).await;
                         Ok((settle(action).await?, duration))
                     };
-                    context.scope(pin!(handle)).await?
+                    // Boxed apart from the rest: glibc is much faster with blocks under 1 KiB.
+                    context.scope(Box::pin(handle)).await?
                 }
                 Err(failure) => (
                     settle(attempt.decide(Err(failure), false)).await?,

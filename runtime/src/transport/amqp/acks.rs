@@ -8,6 +8,8 @@ use crate::transport::Unfinished;
 /// For how many ticks an earlier delivery that only needs a core may hold back the acks of later
 /// ones.
 const MAX_WAIT_TICKS: u32 = 10;
+/// An ack for more deliveries than this saves the broker nothing more.
+const LARGEST_BATCH: u16 = 64;
 
 /// One `basic.ack`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +30,14 @@ pub(super) struct Acks {
     finished: usize,
     /// The ticks since no finished delivery waited.
     ticks: u32,
+    /// Deliveries have overlapped since the last tick, so more are likely on their way.
+    is_busy: bool,
 }
 
 impl Acks {
     /// Notes a delivery as it arrives.
     pub fn receive(&mut self, tag: u64) {
+        self.is_busy |= !self.held.is_empty();
         if tag > self.last {
             // A gap is at most a prefetch wide, whatever tag a server sends.
             self.missing
@@ -63,16 +68,22 @@ impl Acks {
         self.finished > 0
     }
 
-    /// The acks to send now. `tick` comes every millisecond while any delivery waits for its ack.
-    pub fn take_due(&mut self, unfinished: Unfinished, prefetch: u16, tick: bool) -> Vec<Ack> {
+    /// The acks to send now. `window` is the most deliveries that the broker sends unasked. `tick`
+    /// comes every millisecond while any delivery waits for its ack.
+    pub fn take_due(&mut self, unfinished: Unfinished, window: u16, tick: bool) -> Vec<Ack> {
         self.ticks += u32::from(tick);
-        let computing = unfinished == Unfinished::Computing;
-        if tick && (!computing || self.ticks >= MAX_WAIT_TICKS) {
+        self.is_busy &= !tick;
+        if tick && (unfinished != Unfinished::Computing || self.ticks >= MAX_WAIT_TICKS) {
             return self.take_all();
         }
-        // Each ack is a write to the queue's log. With two to a window, the broker refills one half
-        // while the other is handled.
-        if computing && !tick && self.finished < usize::from(prefetch / 2).min(64) {
+        let expects_more = match unfinished {
+            Unfinished::None => self.is_busy,
+            Unfinished::Computing => !tick,
+            Unfinished::Awaiting => false,
+        };
+        // Each ack is a write to the queue's log, which costs the broker more than a delivery. It
+        // answers a small ack with a small refill, so small batches would never grow again.
+        if expects_more && self.finished < window.min(LARGEST_BATCH).into() {
             return Vec::new();
         }
         let run = self.take_run();
@@ -118,7 +129,10 @@ impl Acks {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::{BTreeMap, BTreeSet};
+    use std::{
+        collections::{BTreeMap, BTreeSet},
+        ops::RangeInclusive,
+    };
 
     use super::*;
 
@@ -185,6 +199,7 @@ mod tests {
                 assert!(
                     unfinished != Unfinished::None
                         || !acks.missing.is_empty()
+                        || acks.is_busy
                         || finished.is_empty(),
                     "seed {seed}: idle"
                 );
@@ -207,15 +222,40 @@ mod tests {
         assert_eq!(acks.take_all(), ack(3, true));
     }
 
+    /// Takes each range of tags at once and finishes it, and gives the tags of the acks.
+    fn in_bursts(acks: &mut Acks, window: u16, bursts: &[RangeInclusive<u64>]) -> Vec<u64> {
+        let mut sent = Vec::new();
+        for burst in bursts {
+            burst.clone().for_each(|tag| acks.receive(tag));
+            for tag in burst.clone() {
+                acks.finish(tag);
+                let unfinished = match tag == *burst.end() {
+                    true => Unfinished::None,
+                    false => Unfinished::Computing,
+                };
+                sent.extend(acks.take_due(unfinished, window, false));
+            }
+        }
+        sent.iter().map(|ack| ack.tag).collect()
+    }
+
     #[test]
-    fn half_a_window_is_acknowledged_while_the_other_is_computing() {
+    fn a_window_that_comes_in_pieces_takes_one_ack() {
+        let pieces = [1..=3, 4..=4, 5..=10, 11..=11, 12..=20];
+        assert_eq!(in_bursts(&mut Acks::default(), 10, &pieces), [10, 20]);
+    }
+
+    #[test]
+    fn a_delivery_that_comes_alone_never_waits() {
         let mut acks = Acks::default();
-        (1..=10).for_each(|tag| acks.receive(tag));
-        let sent = (1..=9).flat_map(|tag| {
-            acks.finish(tag);
-            acks.take_due(Unfinished::Computing, 10, false)
-        });
-        assert_eq!(Vec::from_iter(sent.map(|ack| ack.tag)), [5]);
+        assert_eq!(in_bursts(&mut acks, 10, &[1..=1, 2..=2, 3..=4]), [1, 2]);
+        assert_eq!(acks.take_due(Unfinished::None, 10, true)[0].tag, 4);
+        assert_eq!(in_bursts(&mut acks, 10, &[5..=5, 6..=6]), [5, 6]);
+    }
+
+    #[test]
+    fn nothing_waits_for_deliveries_that_no_subscription_brings() {
+        assert_eq!(in_bursts(&mut Acks::default(), 0, &[1..=2]), [1, 2]);
     }
 
     #[test]

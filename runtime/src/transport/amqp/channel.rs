@@ -227,13 +227,12 @@ impl Channel for AmqpChannel {
 
     fn poll_acks(&self, cx: &mut Context<'_>, unfinished: Unfinished) {
         let state = &mut *self.state();
+        let window = state.subscription.as_ref().map_or(0, |_| self.prefetch);
         loop {
             let elapsed = state
                 .ack_timer
                 .take_if(|timer| timer.poll_unpin(cx).is_ready());
-            let due = state
-                .acks
-                .take_due(unfinished, self.prefetch, elapsed.is_some());
+            let due = state.acks.take_due(unfinished, window, elapsed.is_some());
             self.send_acks(state, due);
             if !state.acks.any_finished() {
                 state.ack_timer = None;

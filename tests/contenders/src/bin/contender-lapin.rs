@@ -27,7 +27,7 @@ async fn work(job: Job, meter: &'static Meter) -> anyhow::Result<()> {
                 .await
         }
         Task::Consume => {
-            let batch = (job.window / 2).clamp(1, 64);
+            let batch = job.window.min(64);
             Receiver::open(&job)
                 .await?
                 .take(job.count, batch.into(), |_| meter.tick())
