@@ -94,7 +94,7 @@ struct LastListing {
 
 struct OpenConnection {
     connection: Connection,
-    /// Those that a plan has used without an error.
+    /// Those that a plan has used without an error since the last listing.
     channels: Mutex<Vec<Channel>>,
     tags: UserTags,
     version: Option<String>,
@@ -154,6 +154,11 @@ impl VhostClient {
             .lock()
             .await;
         let _slot = self.locks.slots.acquire().await;
+        // Boxed, so that the many who wait for a slot do not carry this future.
+        Box::pin(self.execute(planned_on, changes)).await
+    }
+
+    async fn execute(&self, planned_on: &Snapshot, changes: &[Change]) -> Result<()> {
         // This also lets the plans that queued for a broker that has gone fail at once, not by one
         // deadline after another.
         let open = locked(&self.open)
@@ -192,10 +197,9 @@ impl VhostClient {
         earlier: Option<&Snapshot>,
     ) -> Result<Arc<Snapshot>> {
         let at = Instant::now();
-        let outcome = self
-            .try_list(at, &mut last.connection_id, earlier)
-            .await
-            .map(Arc::new);
+        // Boxed, so that the many who wait for a listing do not carry its future.
+        let listing = Box::pin(self.try_list(at, &mut last.connection_id, earlier));
+        let outcome = listing.await.map(Arc::new);
         if outcome.is_err() {
             *locked(&self.open) = None;
         }
@@ -219,6 +223,8 @@ impl VhostClient {
         earlier: Option<&Snapshot>,
     ) -> Result<Snapshot> {
         let open = self.connect(connection_id).await?;
+        // lapin keeps a record of all that a channel has declared, for as long as it is open.
+        locked(&open.channels).clear();
         let earlier = earlier.filter(|earlier| earlier.connection_id == open.connection_id);
         let (definitions, mut queues) = match earlier.map(|earlier| earlier.definitions.clone()) {
             Some(definitions) => {

@@ -167,7 +167,7 @@ impl Executor<'_> {
     /// A passive declare disturbs no message, but answers 0 if the queue is slow or in trouble. A
     /// get has no such default.
     async fn is_in_use(&mut self, name: &str) -> Result<bool> {
-        let row = self.planned_on.queues.get(name);
+        let row = self.planned_on.queue(name);
         let refuses_get = row.is_some_and(|row| row.arguments.contains_key(SINGLE_ACTIVE_CONSUMER));
         let channel = self.channel().await?;
         let queue = inspect(channel, name).await?;
@@ -232,7 +232,7 @@ impl Executor<'_> {
     }
 
     async fn delete_queue(&mut self, name: &str) -> Result<()> {
-        let row = self.planned_on.queues.get(name);
+        let row = self.planned_on.queue(name);
         if row.is_some_and(|row| row.kind == "quorum") {
             let absent = self.management.absent_members(name).await?;
             if !absent.is_empty() {

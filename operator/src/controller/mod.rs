@@ -125,12 +125,19 @@ impl Controller {
             let Some((key, trigger)) = store.handle(watched.as_deref(), &mut listed, event) else {
                 return;
             };
-            let synced = synced.clone().cancelled_owned();
-            let work = runner.clone().run(reconciler.clone(), key, trigger);
-            workers.spawn(stopping.clone().run_until_cancelled_owned(async {
-                synced.await;
-                work.await;
-            }));
+            let (runner, reconciler) = (runner.clone(), reconciler.clone());
+            let (synced, stopping) = (synced.clone(), stopping.clone());
+            workers.spawn(async move {
+                // Made in place, since each wrapper would keep a copy of a future that it is given.
+                tokio::select! {
+                    biased;
+                    () = stopping.cancelled() => {}
+                    () = async {
+                        synced.cancelled().await;
+                        runner.run(reconciler, key, trigger).await;
+                    } => {}
+                }
+            });
         })
     }
 

@@ -113,7 +113,7 @@ pub fn count(
 /// The totals of an ordered consumer, and whether an event blocks its key. A retry waits in its
 /// partition, and so counts as pending.
 pub fn count_shared(layout: &OrderedQueues, snapshot: &Snapshot) -> (Counts, Option<bool>) {
-    let row = |queue: &Queue| snapshot.queues.get(&queue.name);
+    let row = |queue: &Queue| snapshot.queue(&queue.name);
     let partitions = || layout.partitions.iter().map(|it| row(&it.work));
     let mut totals = Counts::default();
     totals.pending = partitions().map(|row| row?.depth()).sum();

@@ -32,7 +32,7 @@ pub fn adapt(layout: EventQueues, profile: Profile, retries: &[&QueueRow]) -> Ev
 pub fn differences(layout: &EventQueues, snapshot: &Snapshot) -> Vec<String> {
     layout
         .queues()
-        .filter_map(|queue| difference(queue, snapshot.queues.get(&queue.name)?))
+        .filter_map(|queue| difference(queue, snapshot.queue(&queue.name)?))
         .collect()
 }
 
@@ -40,8 +40,9 @@ pub fn difference(wanted: &Queue, row: &QueueRow) -> Option<String> {
     if !row.durable {
         return Some(format!("queue {} is not durable", row.name));
     }
-    let mut found = row.arguments.clone();
-    found.insert("x-queue-type".into(), row.kind.as_str().into());
+    let kind = json!(row.kind);
+    let mut found = BTreeMap::from_iter(row.arguments.iter());
+    found.insert("x-queue-type", &kind);
     let flag = wanted.single_active_consumer.then_some(json!(true));
     let wanted: BTreeMap<_, _> = wanted
         .arguments
@@ -52,15 +53,15 @@ pub fn difference(wanted: &Queue, row: &QueueRow) -> Option<String> {
     let mut names = ["x-queue-type"]
         .into_iter()
         .chain(wanted.keys().copied())
-        .chain(found.keys().map(String::as_str));
-    let name = names.find(|name| wanted.get(name) != found.get(*name))?;
+        .chain(found.keys().copied());
+    let name = names.find(|name| wanted.get(name) != found.get(name).copied())?;
     let spell = |value: Option<&Value>| {
         value.map_or(format!("no {name}"), |value| format!("{name} {value}"))
     };
     Some(format!(
         "queue {} has {} where the spec means {}",
         row.name,
-        spell(found.get(name)),
+        spell(found.get(name).copied()),
         spell(wanted.get(name))
     ))
 }

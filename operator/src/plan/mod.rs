@@ -22,5 +22,6 @@ pub mod retire;
 pub mod routes;
 pub mod scope;
 pub mod snapshot;
+pub mod table;
 pub mod user;
 pub mod warnings;

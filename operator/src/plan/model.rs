@@ -21,8 +21,9 @@ use super::{
     scope::Scope,
     snapshot::{
         BindingRow, Definitions, Destination, ExchangeRow, Node, QueueRow, SINGLE_ACTIVE_CONSUMER,
-        Snapshot, Table, User, spelled,
+        Snapshot, User, spelled,
     },
+    table::Table,
 };
 
 pub fn scope() -> Scope {
@@ -131,9 +132,9 @@ impl Model {
             definitions.exchanges.insert(name.clone(), row);
         }
         for (name, owner) in &self.owners {
-            let arguments = Table::from([
-                (OWNER_ARGUMENT.into(), json!(owner)),
-                (ALTERNATE_ARGUMENT.into(), json!(format!("{name}.fallback"))),
+            let arguments = Table::from_iter([
+                (OWNER_ARGUMENT, json!(owner)),
+                (ALTERNATE_ARGUMENT, json!(format!("{name}.fallback"))),
             ]);
             definitions.exchanges.insert(
                 name.clone(),
@@ -166,7 +167,7 @@ impl Model {
             state: "running".into(),
             ..Default::default()
         });
-        let queues = rows.map(|row| (row.name.clone(), row)).collect();
+        let queues = rows.map(|row| (row.name.clone(), row.into())).collect();
         Snapshot {
             at,
             connection_id: self.connection_id,

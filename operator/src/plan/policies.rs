@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use garenne_crds::topology::{MOST_NOTICES, OrderedRole, Role};
 use serde_json::Value;
 
-use super::snapshot::{ExchangeRow, QueueRow, Snapshot, Table};
+use super::{
+    snapshot::{ExchangeRow, QueueRow, Snapshot},
+    table::Table,
+};
 
 /// A policy that applies to a queue or an exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -138,7 +141,7 @@ impl<'a> Covered<'a> {
     pub fn harms(&self) -> BTreeSet<(Source<'a>, String)> {
         let mut harms = BTreeSet::new();
         for (source, definition) in &self.policies {
-            for (key, value) in *definition {
+            for (key, value) in definition.iter() {
                 let harm = self.harm(key, value);
                 harms.extend(harm.map(|harm| (*source, format!("{key} {harm}"))));
             }

@@ -14,7 +14,10 @@ use k8s_openapi::ByteString;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-pub type Table = BTreeMap<String, Value>;
+use super::table::Table;
+
+/// By name. Boxed, since building the map copies its values several times.
+pub type Queues = BTreeMap<String, Box<QueueRow>>;
 
 pub const SINGLE_ACTIVE_CONSUMER: &str = "x-single-active-consumer";
 
@@ -25,7 +28,7 @@ pub struct Snapshot {
     pub at: Instant,
     /// Rises with every new connection, so after every error and every restart of the broker.
     pub connection_id: u64,
-    pub queues: BTreeMap<String, QueueRow>,
+    pub queues: Queues,
     /// The consuming connections of each user, where somebody asked and the broker tells.
     pub consuming: Option<HashMap<String, u64>>,
     /// Listed only if a queue or an exchange names one.
@@ -75,6 +78,10 @@ pub struct Definitions {
 }
 
 impl Snapshot {
+    pub fn queue(&self, name: &str) -> Option<&QueueRow> {
+        self.queues.get(name).map(Box::as_ref)
+    }
+
     pub fn exchange(&self, name: &str) -> Option<&ExchangeRow> {
         self.definitions.exchanges.get(name)
     }
@@ -114,7 +121,10 @@ impl Snapshot {
 
     /// The same for the queues whose names start so.
     pub fn queues_from(&self, prefix: &str) -> impl Iterator<Item = (TypeName, Role, &QueueRow)> {
-        let rows = self.queues.range(prefix.to_owned()..).map(|(_, row)| row);
+        let rows = self
+            .queues
+            .range(prefix.to_owned()..)
+            .map(|(_, row)| &**row);
         rows.take_while(move |row| row.name.starts_with(prefix))
             .filter_map(QueueRow::parse)
     }
@@ -154,7 +164,7 @@ impl Snapshot {
             .starting_with(consumer)
             .cloned()
             .chain(new)
-            .map(|row| (row.name.clone(), row))
+            .map(|row| (row.name.clone(), row.into()))
             .collect();
         Self {
             queues,
@@ -170,7 +180,7 @@ impl Snapshot {
         // '/' follows '.' in ASCII.
         self.queues
             .range(format!("{consumer}.")..format!("{consumer}/"))
-            .map(|(_, row)| row)
+            .map(|(_, row)| &**row)
     }
 
     pub fn bindings_of(&self, consumer: &str) -> &[BindingRow] {
@@ -333,7 +343,7 @@ pub fn spelled(arguments: BTreeMap<impl Into<String>, impl Serialize>) -> BTreeM
 fn spelled_table<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<BTreeMap<String, String>, D::Error> {
-    or_default::<D, Table>(input).map(spelled)
+    or_default::<D, BTreeMap<String, Value>>(input).map(spelled)
 }
 
 impl BindingRow {

@@ -125,7 +125,7 @@ mod tests {
         let mut snapshot = Model::with_queue("billing.a.dead").snapshot();
         Arc::make_mut(&mut snapshot.definitions).nodes = vec![Default::default(); nodes];
         let row = snapshot.queues.get_mut("billing.a.dead").unwrap();
-        row.arguments.insert("x-delivery-limit".into(), json!(-1));
+        row.arguments = [("x-delivery-limit", json!(-1))].into_iter().collect();
         row.members = vec!["node".into(); members];
         row.effective_policy_definition = serde_json::from_value(policy).unwrap();
         row.policy = "unlisted".into();

@@ -2,10 +2,7 @@
 
 mod http;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Instant,
-};
+use std::{collections::HashMap, time::Instant};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
@@ -13,8 +10,8 @@ use url::Url;
 
 use crate::{
     plan::snapshot::{
-        BindingRow, Definitions, ExchangeRow, Policies, Policy, QueueRow, TopicPermissions, User,
-        VhostPermissions,
+        BindingRow, Definitions, ExchangeRow, Policies, Policy, QueueRow, Queues, TopicPermissions,
+        User, VhostPermissions,
     },
     problem::Result,
 };
@@ -70,17 +67,13 @@ impl Management {
     }
 
     /// Every queue by name, with its counts where they are known. `expected` were listed earlier.
-    pub async fn queues(
-        &self,
-        expected: &[String],
-        tags: UserTags,
-    ) -> Result<BTreeMap<String, QueueRow>> {
+    pub async fn queues(&self, expected: &[String], tags: UserTags) -> Result<Queues> {
         let list = async |query: &str| {
-            let rows: Vec<QueueRow> = self.list(&["queues", &self.vhost], query).await?;
+            let rows: Vec<Box<QueueRow>> = self.list(&["queues", &self.vhost], query).await?;
             Result::<_>::Ok(rows.into_iter().map(|row| (row.name.clone(), row)))
         };
         let with_counts = format!("{QUEUE_QUERY}&enable_queue_totals=true");
-        let mut queues: BTreeMap<_, _> = list(&with_counts).await?.collect();
+        let mut queues: Queues = list(&with_counts).await?.collect();
         // For counts, each node reports the queues that it leads. So those are left out whose leader
         // is moving, or is on a node that has gone.
         if expected.iter().any(|name| !queues.contains_key(name)) {
@@ -92,11 +85,7 @@ impl Management {
         Ok(queues)
     }
 
-    async fn count_subscribers(
-        &self,
-        queues: &mut BTreeMap<String, QueueRow>,
-        tags: UserTags,
-    ) -> Result<()> {
+    async fn count_subscribers(&self, queues: &mut Queues, tags: UserTags) -> Result<()> {
         #[derive(Deserialize)]
         struct Subscriber {
             queue: Named,
@@ -155,16 +144,16 @@ impl Management {
     }
 
     /// All that the vhost holds, and its queues as [`Self::queues`] gives them.
-    pub async fn definitions(
-        &self,
-        at: Instant,
-        tags: UserTags,
-    ) -> Result<(Definitions, BTreeMap<String, QueueRow>)> {
+    pub async fn definitions(&self, at: Instant, tags: UserTags) -> Result<(Definitions, Queues)> {
         let mut definitions = Definitions::new(at);
         let bindings: Vec<BindingRow> = self.list(&["bindings", &self.vhost], "").await?;
         bindings
             .into_iter()
             .for_each(|row| definitions.add_binding(row));
+        definitions
+            .bindings
+            .values_mut()
+            .for_each(Vec::shrink_to_fit);
         // Queues are listed before exchanges. They are declared the other way round, so a queue
         // that has an owner never looks ownerless.
         let queues = self.queues(&definitions.queue_names, tags).await?;
@@ -188,7 +177,7 @@ impl Management {
     /// Lists each kind of policy only if one may apply, and fills in what `queues` lack of them.
     pub async fn policies(
         &self,
-        queues: &mut BTreeMap<String, QueueRow>,
+        queues: &mut Queues,
         definitions: &Definitions,
     ) -> Result<Policies> {
         let list = async |kind: &str| {

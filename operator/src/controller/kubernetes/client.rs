@@ -55,23 +55,27 @@ impl Kubernetes {
         }
     }
 
-    /// Makes one call, within a deadline.
-    pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    /// Makes one call, within a deadline. Its large future is made only when its turn has come.
+    pub async fn call<T, F>(&self, request: impl FnOnce() -> F) -> kube::Result<T>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
         let _permit = self.calls.acquire().await;
-        tokio::time::timeout(DEADLINE, request)
+        tokio::time::timeout(DEADLINE, Box::pin(request()))
             .await
             .unwrap_or_else(|late| Err(kube::Error::Service(late.into())))
     }
 
     /// Replaces the fields of status that `patch` names.
     pub async fn patch_status(&self, object: &ObjectReference, patch: Value) -> Result<()> {
-        // With the uid, a write that is late cannot land on a new resource of the same name.
-        let patch = Patch::Merge(json!({"metadata": {"uid": object.uid}, "status": patch}));
-        let (api, name) = self.api(object);
-        match self
-            .call(api.patch_status(name, &PatchParams::default(), &patch))
-            .await
-        {
+        let write = async || {
+            // With the uid, a write that is late cannot land on a new resource of the same name.
+            let patch = Patch::Merge(json!({"metadata": {"uid": object.uid}, "status": patch}));
+            let (api, name) = self.api(object);
+            api.patch_status(name, &PatchParams::default(), &patch)
+                .await
+        };
+        match self.call(write).await {
             Err(error) if code(&error) != Some(404) => Err(failed("write the status", &error)),
             _ => Ok(()),
         }
@@ -84,9 +88,9 @@ impl Kubernetes {
         seen: &ObjectMeta,
         wanted: bool,
     ) -> Result<()> {
-        let (api, name) = self.api(object);
-        let mut meta = seen.clone();
-        let set = async {
+        let set = async || {
+            let (api, name) = self.api(object);
+            let mut meta = seen.clone();
             while meta.uid == object.uid && has_finalizer(&meta) != wanted {
                 let others = meta
                     .finalizers
@@ -137,7 +141,7 @@ impl Kubernetes {
             note: Some(note),
             secondary: None,
         };
-        if let Err(error) = self.call(self.recorder.publish(&event, object)).await {
+        if let Err(error) = self.call(|| self.recorder.publish(&event, object)).await {
             tracing::warn!("{}", failed("record an Event", &error).message);
         }
     }

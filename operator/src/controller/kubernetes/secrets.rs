@@ -108,7 +108,7 @@ impl SecretCache {
             _ => {}
         }
         let api: Api<Secret> = Api::namespaced(kubernetes.client.clone(), &key.namespace);
-        let secret = kubernetes.call(api.get_opt(&key.name)).await;
+        let secret = kubernetes.call(|| api.get_opt(&key.name)).await;
         let secret = secret.map_err(|error| failed(&format!("read the Secret {key}"), &error))?;
         self.0.remove(key);
         Ok(secret.map(|secret| self.keep(secret)))
@@ -123,10 +123,10 @@ impl SecretCache {
         let written = match secret.metadata.resource_version {
             Some(_) => {
                 kubernetes
-                    .call(api.replace(&key.name, &params, secret))
+                    .call(|| api.replace(&key.name, &params, secret))
                     .await
             }
-            None => kubernetes.call(api.create(&params, secret)).await,
+            None => kubernetes.call(|| api.create(&params, secret)).await,
         };
         self.keep(written.map_err(|error| failed(&format!("write the Secret {key}"), &error))?);
         Ok(())

@@ -352,7 +352,7 @@ impl Consumer<'_> {
                 self.may_take(event, snapshot) && event.result_type.iter().all(may_publish)
             });
             for event in &mut consumer.events {
-                let dead = snapshot.queues.get(&event.dead_queue);
+                let dead = snapshot.queue(&event.dead_queue);
                 event.dead_delivery_limit = dead.and_then(|row| row.policy_delivery_limit());
             }
         }

@@ -97,7 +97,7 @@ impl Entries<'_> {
     /// just once, by a sample that is surely younger than the unbinding. The dead queue must be empty
     /// all along and for a while after, or a replay could bring back a type that pods no longer know.
     pub fn is_drained(&self, entry: &TypeName, stopwatch: &mut Stopwatch) -> bool {
-        let row = |queue: &str| self.snapshot.queues.get(queue);
+        let row = |queue: &str| self.snapshot.queue(queue);
         let mut bound = bound_entries(self.input.name, self.snapshot);
         let dead = row(&self.layout.dead.name).filter(|dead| dead.depth() == Some(0));
         let Some(dead) = dead.filter(|_| bound.all(|(other, _)| other != *entry)) else {

@@ -9,7 +9,7 @@ use garenne_crds::{
         first_partition_exchange, partitions_exchange,
     },
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::plan::{
     change::Change,
@@ -67,7 +67,7 @@ fn is_same(binding: &QueueBinding, row: &BindingRow) -> bool {
 pub fn differences(input: &QueueInput, layout: &OrderedQueues, snapshot: &Snapshot) -> Vec<String> {
     let mut found = Vec::new();
     for (role, queue) in layout.roles() {
-        let Some(row) = snapshot.queues.get(&queue.name) else {
+        let Some(row) = snapshot.queue(&queue.name) else {
             continue;
         };
         let setting = match role {
@@ -111,8 +111,10 @@ fn exchange_difference(meant: &Exchange, snapshot: &Snapshot) -> Option<String> 
     let row = snapshot.exchange(&meant.name)?;
     let kind = meant.kind.as_str();
     let arguments = json!(meant.arguments);
-    let is_same =
-        row.kind == kind && row.durable && !row.auto_delete && json!(row.arguments) == arguments;
+    let is_same = row.kind == kind
+        && row.durable
+        && !row.auto_delete
+        && Value::from_iter(row.arguments.iter().map(|(name, it)| (name, it.clone()))) == arguments;
     (!is_same).then(|| {
         let name = &row.name;
         format!("exchange {name} is no durable {kind} exchange with the arguments {arguments}")
