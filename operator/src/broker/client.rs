@@ -199,7 +199,12 @@ impl VhostClient {
         let at = Instant::now();
         // Boxed, so that the many who wait for a listing do not carry its future.
         let listing = Box::pin(self.try_list(at, &mut last.connection_id, earlier));
-        let outcome = listing.await.map(Arc::new);
+        let outcome = listing.await.map(|mut snapshot| {
+            if let Some((_, Ok(previous))) = &last.attempt {
+                snapshot.share_rows(previous);
+            }
+            Arc::new(snapshot)
+        });
         if outcome.is_err() {
             *locked(&self.open) = None;
         }

@@ -99,7 +99,7 @@ impl Cache {
             scope,
             grace_period,
             exchanges: Store::default(),
-            consumers: Store::default(),
+            consumers: Store::new(consumer_name),
             publishers: Store::default(),
             exchange_states: Mutex::default(),
         }
@@ -184,20 +184,18 @@ impl Cache {
             owns_queues,
         };
         let mut found = BTreeMap::new();
-        for object in self.consumers.unreadable() {
-            found.insert(Key::of(object.meta()), namesake(object.meta(), false));
-        }
-        self.consumers.each(|key, consumer, _| {
-            if consumer_name(key, consumer) != name {
-                return;
-            }
-            let is_here = self.is_in_vhost(key, consumer, client);
+        for (key, stored) in self.consumers.claimants(name) {
+            let Ok(consumer) = &stored.0 else {
+                found.insert(key, namesake(stored.meta(), false));
+                continue;
+            };
+            let is_here = self.is_in_vhost(&key, consumer, client);
             if is_here != Some(false) {
                 let owns_queues = consumer.status.as_ref().is_some_and(|it| it.owns_queues);
                 let owns_here = owns_queues && is_here == Some(true);
-                found.insert(key.clone(), namesake(consumer.meta(), owns_here));
+                found.insert(key, namesake(consumer.meta(), owns_here));
             }
-        });
+        }
         found
     }
 

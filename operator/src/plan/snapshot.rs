@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 
 use super::table::Table;
 
-/// By name. Boxed, since building the map copies its values several times.
-pub type Queues = BTreeMap<String, Box<QueueRow>>;
+/// By name. Snapshots share the rows that have not changed.
+pub type Queues = BTreeMap<String, Arc<QueueRow>>;
 
 pub const SINGLE_ACTIVE_CONSUMER: &str = "x-single-active-consumer";
 
@@ -79,7 +79,7 @@ pub struct Definitions {
 
 impl Snapshot {
     pub fn queue(&self, name: &str) -> Option<&QueueRow> {
-        self.queues.get(name).map(Box::as_ref)
+        self.queues.get(name).map(Arc::as_ref)
     }
 
     pub fn exchange(&self, name: &str) -> Option<&ExchangeRow> {
@@ -145,6 +145,16 @@ impl Snapshot {
         !self
             .starting_with(consumer)
             .eq(earlier.starting_with(consumer))
+    }
+
+    /// Takes the rows of `earlier` that are the same. A reconcile that waits keeps its snapshot, so
+    /// several may be alive.
+    pub fn share_rows(&mut self, earlier: &Self) {
+        for (name, row) in &mut self.queues {
+            if let Some(same) = earlier.queues.get(name).filter(|other| *other == row) {
+                row.clone_from(same);
+            }
+        }
     }
 
     /// This consumer's queues, with those that were declared since. They are empty, which saves a

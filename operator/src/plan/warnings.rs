@@ -124,7 +124,7 @@ mod tests {
     fn reasons(nodes: usize, members: usize, policy: serde_json::Value) -> Vec<String> {
         let mut snapshot = Model::with_queue("billing.a.dead").snapshot();
         Arc::make_mut(&mut snapshot.definitions).nodes = vec![Default::default(); nodes];
-        let row = snapshot.queues.get_mut("billing.a.dead").unwrap();
+        let row = Arc::make_mut(snapshot.queues.get_mut("billing.a.dead").unwrap());
         row.arguments = [("x-delivery-limit", json!(-1))].into_iter().collect();
         row.members = vec!["node".into(); members];
         row.effective_policy_definition = serde_json::from_value(policy).unwrap();
@@ -168,7 +168,8 @@ mod tests {
         ] {
             let mut snapshot = Model::with_queue("a.b").snapshot();
             snapshot.version = Some(version.into());
-            snapshot.queues.get_mut("a.b").unwrap().members = vec!["node".into(); members];
+            Arc::make_mut(snapshot.queues.get_mut("a.b").unwrap()).members =
+                vec!["node".into(); members];
             match (broker_version(&snapshot), said) {
                 (Some(warning), Some(said)) => assert!(warning.message.contains(said), "{version}"),
                 (warning, said) => assert_eq!((warning, said), (None, None), "{version}"),

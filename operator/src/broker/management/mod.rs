@@ -2,7 +2,7 @@
 
 mod http;
 
-use std::{collections::HashMap, time::Instant};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
@@ -70,7 +70,7 @@ impl Management {
     pub async fn queues(&self, expected: &[String], tags: UserTags) -> Result<Queues> {
         let list = async |query: &str| {
             let rows: Vec<Box<QueueRow>> = self.list(&["queues", &self.vhost], query).await?;
-            Result::<_>::Ok(rows.into_iter().map(|row| (row.name.clone(), row)))
+            Result::<_>::Ok(rows.into_iter().map(|row| (row.name.clone(), row.into())))
         };
         let with_counts = format!("{QUEUE_QUERY}&enable_queue_totals=true");
         let mut queues: Queues = list(&with_counts).await?.collect();
@@ -102,7 +102,7 @@ impl Management {
             {
                 let counts = count_each(all.into_iter().map(|subscriber| subscriber.queue.name));
                 for (name, row) in queues {
-                    row.consumers = Some(counts.get(name).copied().unwrap_or(0));
+                    Arc::make_mut(row).consumers = Some(counts.get(name).copied().unwrap_or(0));
                 }
             }
         } else if let Some(all) = self
@@ -113,7 +113,7 @@ impl Management {
             // more, but count all.
             for counted in all {
                 if let Some(row) = queues.get_mut(&counted.name) {
-                    row.consumers = counted.consumers;
+                    Arc::make_mut(row).consumers = counted.consumers;
                 }
             }
         }
@@ -202,7 +202,7 @@ impl Management {
             let rows: Vec<QueueRow> = self.list(&["queues", &self.vhost], query).await?;
             let named = rows.into_iter().map(|row| (row.name, row.operator_policy));
             let mut named: HashMap<_, _> = named.collect();
-            for row in queues.values_mut() {
+            for row in queues.values_mut().map(Arc::make_mut) {
                 row.operator_policy = named.remove(&row.name).unwrap_or_default();
             }
         }

@@ -56,7 +56,17 @@ pub struct Trigger {
 /// An object, or why it cannot be read. One such must not stop the watch of all.
 pub type Stored<K> = Arc<DeserializeGuard<K>>;
 
-pub struct Store<K>(Mutex<BTreeMap<Key, Entry<K>>>);
+pub struct Store<K> {
+    contents: Mutex<Contents<K>>,
+    /// The name that an object claims on the broker, which others may claim too.
+    claim: for<'a> fn(&'a Key, &'a K) -> &'a str,
+}
+
+struct Contents<K> {
+    entries: BTreeMap<Key, Entry<K>>,
+    /// What each object claims, or `None` if it cannot be read.
+    claims: BTreeSet<(Option<String>, Key)>,
+}
 
 struct Entry<K> {
     /// `None` from its deletion until its worker has noticed, so that a name never has two workers.
@@ -64,20 +74,28 @@ struct Entry<K> {
     trigger: Arc<Trigger>,
 }
 
-impl<K> Default for Store<K> {
+impl<K: Namespaced> Default for Store<K> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self::new(|key, _| &key.name)
     }
 }
 
 impl<K: Namespaced> Store<K> {
+    pub fn new(claim: for<'a> fn(&'a Key, &'a K) -> &'a str) -> Self {
+        let contents = Mutex::new(Contents {
+            entries: BTreeMap::new(),
+            claims: BTreeSet::new(),
+        });
+        Self { contents, claim }
+    }
+
     pub fn get(&self, key: &Key) -> Option<Stored<K>> {
-        locked(&self.0).get(key)?.object.clone()
+        locked(&self.contents).entries.get(key)?.object.clone()
     }
 
     /// For the object's worker, which must end if there is none.
     pub fn get_or_forget(&self, key: &Key) -> Option<Stored<K>> {
-        let mut entries = locked(&self.0);
+        let entries = &mut locked(&self.contents).entries;
         let object = entries.get(key)?.object.clone();
         if object.is_none() {
             entries.remove(key);
@@ -85,19 +103,22 @@ impl<K: Namespaced> Store<K> {
         object
     }
 
-    /// The objects that cannot be read.
-    pub fn unreadable(&self) -> Vec<Stored<K>> {
-        let entries = locked(&self.0);
-        let objects = entries.values().filter_map(|entry| entry.object.as_ref());
-        objects
-            .filter(|object| object.0.is_err())
-            .cloned()
-            .collect()
+    /// The objects that claim this name, and those that cannot be read and so may.
+    pub fn claimants(&self, name: &str) -> Vec<(Key, Stored<K>)> {
+        let Contents { entries, claims } = &*locked(&self.contents);
+        let of = |claim: Option<String>| {
+            let from = claims.range((claim.clone(), Key::new("", ""))..);
+            from.take_while(move |(other, _)| *other == claim)
+        };
+        let found = of(None).chain(of(Some(name.into())));
+        let stored =
+            found.filter_map(|(_, key)| Some((key.clone(), entries.get(key)?.object.clone()?)));
+        stored.collect()
     }
 
     /// Calls `visit` with every readable object.
     pub fn each(&self, mut visit: impl FnMut(&Key, &K, &Trigger)) {
-        for (key, entry) in locked(&self.0).iter() {
+        for (key, entry) in &locked(&self.contents).entries {
             if let Some(DeserializeGuard(Ok(object))) = entry.object.as_deref() {
                 visit(key, object, &entry.trigger);
             }
@@ -139,7 +160,7 @@ impl<K: Namespaced> Store<K> {
         object.meta_mut().managed_fields = None;
         object.meta_mut().annotations = None;
         let key = Key::of(object.meta());
-        let mut entries = locked(&self.0);
+        let Contents { entries, claims } = &mut *locked(&self.contents);
         let new = !entries.contains_key(&key);
         let entry = entries.entry(key.clone()).or_insert_with(|| Entry {
             object: None,
@@ -152,15 +173,27 @@ impl<K: Namespaced> Store<K> {
         if !new && entry.object.as_deref().map(version) != Some(version(&object)) {
             entry.trigger.spec_changed.notify_one();
         }
-        entry.object = Some(Arc::new(object));
+        let claim = self.claim_of(&key, &object);
+        if let Some(earlier) = entry.object.replace(Arc::new(object)) {
+            claims.remove(&self.claim_of(&key, &earlier));
+        }
+        claims.insert(claim);
         new.then(|| (key, entry.trigger.clone()))
     }
 
     fn remove(&self, is_gone: impl Fn(&Key) -> bool) {
-        for (_, entry) in locked(&self.0).iter_mut().filter(|(key, _)| is_gone(key)) {
-            entry.object = None;
+        let Contents { entries, claims } = &mut *locked(&self.contents);
+        for (key, entry) in entries.iter_mut().filter(|(key, _)| is_gone(key)) {
+            if let Some(earlier) = entry.object.take() {
+                claims.remove(&self.claim_of(key, &earlier));
+            }
             entry.trigger.spec_changed.notify_one();
         }
+    }
+
+    fn claim_of(&self, key: &Key, object: &DeserializeGuard<K>) -> (Option<String>, Key) {
+        let readable = object.0.as_ref().ok();
+        (readable.map(|it| (self.claim)(key, it).into()), key.clone())
     }
 }
 
@@ -197,4 +230,39 @@ pub fn spawn<K: Namespaced>(
         }
     });
     receiver
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Secret;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_claimants_of_a_name_follow_every_change() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let store = Store::<Secret>::new(|_, secret| secret.type_.as_deref().unwrap_or_default());
+        let mut expected = BTreeMap::new();
+        for _ in 0..2000 {
+            let name = random.char('a'..='e').to_string();
+            // A number makes it unreadable.
+            let claim = random.choice([json!("x"), json!("xy"), json!(1)]).unwrap();
+            let object = json!({"metadata": {"namespace": "shop", "name": name}, "type": claim});
+            let object = serde_json::from_value(object).unwrap();
+            let event = if random.u8(..3) == 0 {
+                expected.remove(&name);
+                Event::Delete(object)
+            } else {
+                expected.insert(name, claim);
+                Event::Apply(object)
+            };
+            store.handle(None, &mut BTreeSet::new(), event);
+
+            let mut found = Vec::from_iter(store.claimants("x").into_iter().map(|it| it.0.name));
+            found.sort();
+            let names = expected.iter().filter(|(_, claim)| *claim != "xy");
+            assert_eq!(found, Vec::from_iter(names.map(|(name, _)| name.clone())));
+        }
+    }
 }
