@@ -29,6 +29,10 @@ pub const POLL_INTERVAL: Duration = Duration::from_secs(5);
 const DEFINITIONS_INTERVAL: Duration = Duration::from_secs(18);
 /// The plans that are applied at once on one broker.
 const CONCURRENCY: usize = 8;
+/// lapin keeps a record of all that a channel has declared, for as long as it is open.
+const PLANS_PER_CHANNEL: u32 = 50;
+/// The longest rest between listings while plans queue for the broker.
+const LONGEST_REST: Duration = Duration::from_secs(15);
 
 /// The clients in use.
 #[derive(Default)]
@@ -94,8 +98,8 @@ struct LastListing {
 
 struct OpenConnection {
     connection: Connection,
-    /// Those that a plan has used without an error since the last listing.
-    channels: Mutex<Vec<Channel>>,
+    /// Those that have served without an error, each with the number of its plans.
+    channels: Mutex<Vec<(Channel, u32)>>,
     tags: UserTags,
     version: Option<String>,
     connection_id: u64,
@@ -169,7 +173,7 @@ impl VhostClient {
         })?;
         let management = &self.management;
         let vhost = self.login.amqp.vhost.as_str();
-        let channel = locked(&open.channels).pop();
+        let (channel, earlier_plans) = locked(&open.channels).pop().unzip();
         let mut executor = Executor {
             management,
             connection: &open.connection,
@@ -187,7 +191,9 @@ impl VhostClient {
             }
             tracing::debug!(%change, "done");
         }
-        locked(&open.channels).extend(executor.channel);
+        let plans = earlier_plans.unwrap_or(0) + 1;
+        let kept = executor.channel.filter(|_| plans < PLANS_PER_CHANNEL);
+        locked(&open.channels).extend(kept.map(|channel| (channel, plans)));
         Ok(())
     }
 
@@ -211,8 +217,8 @@ impl VhostClient {
         // However many resources ask, listing takes no more than a share of the broker's time.
         // While plans queue for the broker, a further one gains nothing from an early snapshot.
         let is_busy = self.locks.slots.available_permits() == 0;
-        let pause = if is_busy {
-            (at.elapsed() * 10).min(POLL_INTERVAL)
+        let pause = if is_busy && outcome.is_ok() {
+            (at.elapsed() * 10).min(LONGEST_REST)
         } else {
             (at.elapsed() * 3).min(Duration::from_secs(2))
         };
@@ -228,8 +234,6 @@ impl VhostClient {
         earlier: Option<&Snapshot>,
     ) -> Result<Snapshot> {
         let open = self.connect(connection_id).await?;
-        // lapin keeps a record of all that a channel has declared, for as long as it is open.
-        locked(&open.channels).clear();
         let earlier = earlier.filter(|earlier| earlier.connection_id == open.connection_id);
         let (definitions, mut queues) = match earlier.map(|earlier| earlier.definitions.clone()) {
             Some(definitions) => {
