@@ -16,6 +16,8 @@ async fn a_listing_counts_by_cause_then_names_each_letter_and_shows_no_payload()
         (none.stderr.clone(), none.success()),
         ("No dead letters found.\n".into(), String::new())
     );
+    let by_status = fixture.run("dead list").await.stderr;
+    assert!(by_status.contains("DEAD 0 were not read"), "{by_status}");
     assert_eq!(
         fixture.json("dead list billing").await,
         json!({"total": 0, "counts": [], "messages": []})

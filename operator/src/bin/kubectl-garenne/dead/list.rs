@@ -76,6 +76,12 @@ impl Arguments {
         let total = listing.total();
         if self.output == Format::Text && total == 0 {
             output::eprint("No dead letters found.");
+            if self.consumer.is_none() {
+                output::eprint(
+                    "Consumers whose status says DEAD 0 were not read, and status is some seconds \
+                     old. Name one to read its queues.",
+                );
+            }
         } else {
             output::unless_closed(listing.print(self.output))?;
         }
