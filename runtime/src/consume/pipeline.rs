@@ -115,8 +115,7 @@ impl Pipeline {
                         let (action, duration) = self.handle(original, attempt, turn, event).await;
                         Ok((settle(action).await?, duration))
                     };
-                    // Boxed apart from the rest: glibc is much faster with blocks under 1 KiB.
-                    context.scope(Box::pin(handle)).await?
+                    context.scope(pin!(handle)).await?
                 }
                 Err(failure) => (
                     settle(attempt.decide(Err(failure), false)).await?,
