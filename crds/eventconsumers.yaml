@@ -93,9 +93,19 @@ spec:
                 required:
                 - secretRef
                 type: object
+              deletionGracePeriod:
+                default: 1h
+                description: Under DeleteIfEmpty, how long the queues stay bound after this resource is deleted. Applied again within that time, it misses nothing. 0s unbinds at once. At most 168h.
+                maxLength: 21
+                type: string
+                x-kubernetes-validations:
+                - message: a duration is whole numbers with units, such as 500ms, 5s, 1m30s or 2h
+                  rule: (self != '' && self.matches('^(([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?|[0-9]{1,7}ms)$'))
+                - message: a grace period is at most 168h
+                  rule: '!(self != '''' && self.matches(''^(([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?|[0-9]{1,7}ms)$'')) || duration(self) <= duration(''168h'')'
               deletionPolicy:
                 default: DeleteIfEmpty
-                description: 'What deleting this resource does to its queues: DeleteIfEmpty removes the empty ones and unbinds the rest, Retain leaves queues and bindings, Delete destroys them with their messages.'
+                description: 'What deleting this resource does to its queues: DeleteIfEmpty unbinds them after deletionGracePeriod and removes the empty ones, Retain leaves queues and bindings, Delete destroys them with their messages.'
                 enum:
                 - DeleteIfEmpty
                 - Retain

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ConsumerName, Credentials, Delay, ExchangeRef, HandlerTimeout, Invalid, Ordering, RateLimit,
-    TypeName,
+    ConsumerName, Credentials, Delay, ExchangeRef, GracePeriod, HandlerTimeout, Invalid, Ordering,
+    RateLimit, TypeName,
 };
 
 /// The event types to consume, and what happens when handling one fails.
@@ -127,11 +127,15 @@ pub struct EventConsumerSpec {
     /// later.
     #[serde(default)]
     pub topology: Profile,
-    /// What deleting this resource does to its queues: DeleteIfEmpty removes the empty ones and
-    /// unbinds the rest, Retain leaves queues and bindings, Delete destroys them with their
-    /// messages.
+    /// What deleting this resource does to its queues: DeleteIfEmpty unbinds them after
+    /// deletionGracePeriod and removes the empty ones, Retain leaves queues and bindings, Delete
+    /// destroys them with their messages.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+    /// Under DeleteIfEmpty, how long the queues stay bound after this resource is deleted. Applied
+    /// again within that time, it misses nothing. 0s unbinds at once. At most 168h.
+    #[serde(default)]
+    pub deletion_grace_period: GracePeriod,
     /// The application's own broker user, for brokers on which the operator may not make users.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials: Option<Credentials>,
@@ -346,7 +350,7 @@ choices! {
 
     /// What becomes of the queues when their consumer is deleted.
     DeletionPolicy {
-        /// Empty ones go, and the rest stay unbound.
+        /// After a grace period, empty ones go and the rest stay unbound.
         #[default]
         DeleteIfEmpty,
         /// Queues and bindings stay.

@@ -55,6 +55,22 @@ const HANDLER_TIMEOUT: Grammar = Grammar {
     ],
 };
 
+const GRACE_PERIOD: Grammar = Grammar {
+    max_length: 21,
+    rules: &[
+        SPELLING,
+        TextRule {
+            cel: concat!(
+                "!",
+                is_duration!(),
+                " || duration(self) <= duration('168h')"
+            ),
+            holds: |text| matches!(millis(text), Some(..=604_800_000)),
+            message: "a grace period is at most 168h",
+        },
+    ],
+};
+
 fn millis(text: &str) -> Option<u64> {
     let number = |digits: &str, most| {
         (digits.len() <= most && digits.bytes().all(|byte| byte.is_ascii_digit()))
@@ -122,6 +138,9 @@ macro_rules! durations {
         /// The one spelling of this length: a number of the largest unit that divides it.
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                if self.0 == 0 {
+                    return f.write_str("0s");
+                }
                 let whole = UNITS.into_iter().find(|(_, size)| self.0.is_multiple_of(*size));
                 let (unit, size) = whole.unwrap_or(("ms", 1));
                 write!(f, "{}{unit}", self.0 / size)
@@ -137,6 +156,8 @@ durations! {
     Delay: DELAY, default 5_000;
     /// How long the handlers of one delivery may run.
     HandlerTimeout: HANDLER_TIMEOUT, default 300_000;
+    /// How long a deleted consumer's queues stay bound.
+    GracePeriod: GRACE_PERIOD, default 3_600_000;
 }
 
 #[cfg(test)]

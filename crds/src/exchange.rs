@@ -25,6 +25,7 @@ use crate::{ConsumerName, ExchangeName, Invalid, NamespacePattern, SecretRef, Ty
             type_ = "string",
             json_path = ".status.conditions[?(@.type==\"Ready\")].status"
         ),
+        printcolumn(name = "Unrouted", type_ = "integer", json_path = ".status.unrouted"),
         printcolumn(
             name = "Reason",
             type_ = "string",
@@ -45,8 +46,8 @@ pub struct EventExchangeSpec {
     /// The exchange's name on the broker. Defaults to metadata.name. Immutable.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<ExchangeName>,
-    /// What happens to an event that no queue takes: Drop discards it, Fail makes publishing it an
-    /// error.
+    /// What happens to an event that no queue takes: Keep stores it for a person to replay, Drop
+    /// discards it, Fail makes publishing it an error.
     #[serde(default)]
     pub on_unroutable: OnUnroutable,
     /// What other namespaces may do. The exchange's own namespace may consume and publish anything.
@@ -107,8 +108,10 @@ pub struct Grant {
 #[cfg_attr(feature = "kube", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum OnUnroutable {
-    /// The broker confirms and discards it.
+    /// It is stored in the exchange's queue of unrouted events.
     #[default]
+    Keep,
+    /// The broker confirms and discards it.
     Drop,
     /// Publishing it is an error.
     Fail,

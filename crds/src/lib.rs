@@ -11,6 +11,7 @@
 )]
 
 mod access;
+pub mod annotations;
 pub mod binding;
 mod consumer;
 #[cfg(feature = "kube")]
@@ -39,7 +40,7 @@ pub use consumer::{
 };
 #[cfg(feature = "kube")]
 pub use definitions::definitions;
-pub use duration::{Delay, HandlerTimeout};
+pub use duration::{Delay, GracePeriod, HandlerTimeout};
 #[cfg(feature = "kube")]
 pub use exchange::EventExchange;
 pub use exchange::{Broker, EventExchangeSpec, Grant, OnUnroutable};

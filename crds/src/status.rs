@@ -1,6 +1,6 @@
 //! What the operator reports. It follows kstatus, and a count that is not known is absent, never 0.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,12 +14,57 @@ pub struct EventExchangeStatus {
     /// How far the operator has come.
     #[serde(flatten)]
     pub progress: Progress,
+    /// The kept events that no queue took. Absent if not known, or if none is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unrouted: Option<u64>,
+    /// The broker in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub broker: Option<BrokerStatus>,
+    /// The brokers that its Secret led to earlier, until a person dismisses them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_brokers: Vec<BrokerStatus>,
+    /// The other cluster that the vhost belongs to, if it is not this one's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<VhostOwner>,
     /// Queues that deleted consumers left behind. Applying the consumer again picks them up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<Orphan>,
     /// Settings of the broker that put messages at risk. They do not make the resource unready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
+}
+
+/// A broker, and the messages of this exchange that were last counted on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct BrokerStatus {
+    /// Its host and port.
+    pub address: String,
+    /// The broker's own id, which is the same under every address. Empty if it may not be read.
+    pub id: String,
+    /// Messages that wait or are being handled.
+    pub pending: u64,
+    /// Messages that wait for their next attempt.
+    pub retrying: u64,
+    /// Dead letters.
+    pub dead: u64,
+    /// Kept events that no queue took.
+    pub unrouted: u64,
+    /// When the operator found another broker in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left_at: Option<Time>,
+}
+
+/// Another cluster that uses a vhost under the same installation.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct VhostOwner {
+    /// The uid of its namespace kube-system, or the clusterId of its chart; unknown if it has left
+    /// no record.
+    pub cluster: String,
+    /// The host and port of the broker.
+    pub address: String,
 }
 
 /// The state of the consumer's queues on the broker.
@@ -225,6 +270,7 @@ pub struct BindingRef {
 
 /// A queue whose consumer is gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Orphan {
     /// The queue's name.
@@ -232,4 +278,7 @@ pub struct Orphan {
     /// The messages in it. Absent if not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub messages: Option<u64>,
+    /// When its consumer's deletionGracePeriod ends. Until then it goes on getting events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound_until: Option<Time>,
 }

@@ -116,7 +116,10 @@ impl Object {
                 set("configure", &permissions.configure),
                 set("write", &permissions.write),
                 set("read", &permissions.read),
-                set("topic exchange", &permissions.topic.exchange),
+                set(
+                    "topic exchange",
+                    &Vec::from_iter(permissions.topic_exchanges().cloned()).join(", "),
+                ),
                 set("topic write", &permissions.topic.write),
                 set("topic read", &permissions.topic.read),
             ],
@@ -125,6 +128,7 @@ impl Object {
                 handler_timeout,
                 suspend,
                 deletion_policy,
+                deletion_grace_period,
                 max_redeliveries,
                 circuit_breaker,
                 error_detail,
@@ -133,6 +137,7 @@ impl Object {
                 set("handlerTimeout", handler_timeout),
                 set("suspend", suspend),
                 set("deletionPolicy", deletion_policy),
+                set("deletionGracePeriod", deletion_grace_period),
                 set("maxRedeliveries", max_redeliveries),
                 circuit_breaker
                     .and_then(|it| set("circuitBreaker", &format!("after {}", it.after))),

@@ -24,7 +24,7 @@ pub struct Flow {
     pub wildcards: Vec<Key>,
     /// Of a wildcard: whether it takes a published type.
     is_fed: bool,
-    fails_unroutable: bool,
+    on_unroutable: OnUnroutable,
 }
 
 /// Adds a consumer or publisher to the flows of its types.
@@ -37,7 +37,7 @@ pub fn add<S: Spec>(flows: &mut Flows, client: &Client<S>) {
         let format = binding.formats.get(event_type).copied();
         flow.publishers
             .insert(id.clone(), format.unwrap_or_default());
-        flow.fails_unroutable |= binding.on_unroutable == OnUnroutable::Fail;
+        flow.on_unroutable = binding.on_unroutable;
     }
     let ordering = binding
         .consumer
@@ -142,10 +142,10 @@ impl Flow {
                 names(&self.consumers)
             ))
         } else if !self.is_consumed() {
-            let consequence = if self.fails_unroutable {
-                ": with no consumer, publishing it fails"
-            } else {
-                ""
+            let consequence = match self.on_unroutable {
+                OnUnroutable::Fail => ": with no consumer, publishing it fails",
+                OnUnroutable::Drop => ": with no consumer, it is dropped",
+                _ => "",
             };
             Some(format!(
                 "{subject} is published by {}, but nothing here consumes it{consequence}",

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use garenne_crds::{
     CircuitBreaker, Credentials, Delay, Delivery, ErrorDetail, EventConsumerSpec,
-    EventExchangeSpec, EventPublisherSpec, ExchangeName, Format, HandlerTimeout, OnUnroutable,
-    Ordering, RateLimit, TypeName,
+    EventExchangeSpec, EventPublisherSpec, ExchangeName, Format, GracePeriod, HandlerTimeout,
+    OnUnroutable, Ordering, RateLimit, TypeName,
     permissions::{Permissions, user_name},
     resolve::{Client, UNSET_NAMESPACE},
-    topology::{Arguments, EventRoute, Exchange, ExchangeBinding, Queue, QueueBinding, Topology},
+    topology::{
+        Arguments, DesiredState, EventRoute, Exchange, ExchangeBinding, Queue, QueueBinding,
+        Topology,
+    },
 };
 use serde::Serialize;
 
@@ -59,6 +62,7 @@ pub enum Object {
         handler_timeout: HandlerTimeout,
         suspend: bool,
         deletion_policy: String,
+        deletion_grace_period: GracePeriod,
         max_redeliveries: u32,
         circuit_breaker: Option<CircuitBreaker>,
         error_detail: ErrorDetail,
@@ -102,6 +106,12 @@ impl Object {
             },
             Self::exchange(&Exchange::events(name), Some(spec.on_unroutable)),
         ];
+        if spec.on_unroutable == OnUnroutable::Keep {
+            let kept = DesiredState::unrouted(name);
+            objects.extend(kept.exchanges.iter().map(|it| Self::exchange(it, None)));
+            objects.extend(kept.queues.into_iter().map(Self::Queue));
+            objects.extend(kept.bindings.into_iter().map(Self::binding));
+        }
         let grants = spec.access.iter().flat_map(|grant| {
             let consume = grant
                 .consume
@@ -140,6 +150,7 @@ impl Object {
             handler_timeout: spec.handler_timeout,
             suspend: spec.suspend,
             deletion_policy: format!("{:?}", spec.deletion_policy),
+            deletion_grace_period: spec.deletion_grace_period,
             max_redeliveries: spec.max_redeliveries,
             circuit_breaker: spec.circuit_breaker,
             error_detail: spec.error_detail,

@@ -24,6 +24,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.unrouted
+      name: Unrouted
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
@@ -141,9 +144,10 @@ spec:
                 - message: exchange names that start with 'amq.' or 'garenne.' are reserved
                   rule: '!self.startsWith(''amq.'') && !self.startsWith(''garenne.'')'
               onUnroutable:
-                default: Drop
-                description: 'What happens to an event that no queue takes: Drop discards it, Fail makes publishing it an error.'
+                default: Keep
+                description: 'What happens to an event that no queue takes: Keep stores it for a person to replay, Drop discards it, Fail makes publishing it an error.'
                 enum:
+                - Keep
                 - Drop
                 - Fail
                 type: string
@@ -155,6 +159,46 @@ spec:
               observedGeneration: -1
             description: The state of the exchange on the broker.
             properties:
+              broker:
+                description: The broker in use.
+                properties:
+                  address:
+                    default: ''
+                    description: Its host and port.
+                    type: string
+                  dead:
+                    default: 0
+                    description: Dead letters.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  id:
+                    default: ''
+                    description: The broker's own id, which is the same under every address. Empty if it may not be read.
+                    type: string
+                  leftAt:
+                    description: When the operator found another broker in its place.
+                    format: date-time
+                    type: string
+                  pending:
+                    default: 0
+                    description: Messages that wait or are being handled.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  retrying:
+                    default: 0
+                    description: Messages that wait for their next attempt.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  unrouted:
+                    default: 0
+                    description: Kept events that no queue took.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               conditions:
                 description: Ready; Reconciling while something may yet arrive; Stalled when a person is needed.
                 items:
@@ -191,6 +235,49 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              formerBrokers:
+                description: The brokers that its Secret led to earlier, until a person dismisses them.
+                items:
+                  description: A broker, and the messages of this exchange that were last counted on it.
+                  properties:
+                    address:
+                      default: ''
+                      description: Its host and port.
+                      type: string
+                    dead:
+                      default: 0
+                      description: Dead letters.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    id:
+                      default: ''
+                      description: The broker's own id, which is the same under every address. Empty if it may not be read.
+                      type: string
+                    leftAt:
+                      description: When the operator found another broker in its place.
+                      format: date-time
+                      type: string
+                    pending:
+                      default: 0
+                      description: Messages that wait or are being handled.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    retrying:
+                      default: 0
+                      description: Messages that wait for their next attempt.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    unrouted:
+                      default: 0
+                      description: Kept events that no queue took.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                type: array
               observedGeneration:
                 description: The metadata.generation that this status describes; -1 until the operator has seen the resource.
                 format: int64
@@ -200,6 +287,10 @@ spec:
                 items:
                   description: A queue whose consumer is gone.
                   properties:
+                    boundUntil:
+                      description: When its consumer's deletionGracePeriod ends. Until then it goes on getting events.
+                      format: date-time
+                      type: string
                     messages:
                       description: The messages in it. Absent if not known.
                       format: int64
@@ -212,6 +303,24 @@ spec:
                   - queue
                   type: object
                 type: array
+              owner:
+                description: The other cluster that the vhost belongs to, if it is not this one's.
+                properties:
+                  address:
+                    description: The host and port of the broker.
+                    type: string
+                  cluster:
+                    description: The uid of its namespace kube-system, or the clusterId of its chart; unknown if it has left no record.
+                    type: string
+                required:
+                - address
+                - cluster
+                type: object
+              unrouted:
+                description: The kept events that no queue took. Absent if not known, or if none is kept.
+                format: int64
+                minimum: 0.0
+                type: integer
               warnings:
                 description: Settings of the broker that put messages at risk. They do not make the resource unready.
                 items:

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_yaml::Value;
 
 use super::{Binding, ConsumerBinding, EventBinding};
-use crate::{Format, TypeName};
+use crate::{Format, OnUnroutable, TypeName};
 
 const WILDCARD: &str = "wildcard";
 const CLOUD_EVENTS: &str = "cloudEvents";
@@ -42,16 +42,23 @@ pub struct Unsupported {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Stored {
     #[serde(flatten)]
     binding: Binding,
+    /// Version 1 has no `onUnroutable: Keep`, which is stored as `Drop` and this.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    keep_unrouted: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     newer: Vec<NewerEntry>,
 }
 
 /// It is read apart from the rest, as an error below `flatten` does not name its field.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Newer {
+    #[serde(default)]
+    keep_unrouted: bool,
     #[serde(default)]
     newer: Vec<NewerEntry>,
 }
@@ -124,12 +131,26 @@ pub(super) fn write(binding: &Binding) -> serde_yaml::Result<String> {
             )?);
         }
     }
-    serde_yaml::to_string(&Stored { binding, newer })
+    let keep_unrouted = binding.on_unroutable == OnUnroutable::Keep;
+    if keep_unrouted {
+        binding.on_unroutable = OnUnroutable::Drop;
+    }
+    serde_yaml::to_string(&Stored {
+        binding,
+        keep_unrouted,
+        newer,
+    })
 }
 
 pub(super) fn read(text: &str) -> serde_yaml::Result<Binding> {
     let mut binding: Binding = serde_yaml::from_str(text)?;
-    let Newer { newer } = serde_yaml::from_str(text)?;
+    let Newer {
+        keep_unrouted,
+        newer,
+    } = serde_yaml::from_str(text)?;
+    if keep_unrouted {
+        binding.on_unroutable = OnUnroutable::Keep;
+    }
     for NewerEntry {
         mut requires,
         entry,

@@ -73,7 +73,7 @@ pub struct Binding {
     pub name: String,
     /// The event exchange.
     pub exchange: ExchangeName,
-    /// Whether publishing an event that no queue takes is an error.
+    /// What happens to an event that no queue takes.
     pub on_unroutable: OnUnroutable,
     /// The types that may be published: a publisher's events, or a consumer's results.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

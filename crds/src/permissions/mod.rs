@@ -7,9 +7,9 @@ use serde::Serialize;
 use self::pattern::{MAX_BYTES, WITH_DEAD};
 pub use self::pattern::{Name, Pattern};
 use crate::{
-    Verb,
+    OnUnroutable, Verb,
     binding::{Binding, Kind},
-    topology::{consumer_exchange, ordered_prefix},
+    topology::{consumer_exchange, keep_exchange, ordered_prefix},
 };
 
 /// The permission pattern that matches no queue and no exchange.
@@ -34,6 +34,9 @@ pub struct Permissions {
     /// Its limits on the event exchange. They are needed even where it publishes nothing, as having
     /// none means "all".
     pub topic: TopicPermissions,
+    /// Under `onUnroutable: Keep`, the exchange of unrouted events. It gets the same limits.
+    #[serde(rename = "keepExchange", skip_serializing_if = "Option::is_none")]
+    pub keep_exchange: Option<String>,
 }
 
 /// A user's permissions on the routing keys of one topic exchange.
@@ -68,18 +71,31 @@ impl Permissions {
             .as_ref()
             .and_then(|_| binding.name.parse().ok())
             .map(|name| consumer_exchange(&name));
-        let event_exchange = (!binding.publishes.is_empty()).then_some(binding.exchange.as_str());
-        let exchanges = own_exchange.as_deref().into_iter().chain(event_exchange);
+        let keeps = binding.on_unroutable == OnUnroutable::Keep;
+        let keep_exchange = keeps.then(|| keep_exchange(&binding.exchange));
+        let mut exchanges = Vec::from_iter(own_exchange.as_deref());
+        if !binding.publishes.is_empty() {
+            exchanges.push(&binding.exchange);
+            exchanges.extend(keep_exchange.as_deref());
+        }
         Self {
             configure: NOTHING.into(),
-            write: Pattern::exact(exchanges).render(""),
+            write: Pattern::exact(exchanges.into_iter()).render(""),
             read: work_queues(binding).render(WITH_DEAD),
             topic: TopicPermissions {
                 exchange: binding.exchange.to_string(),
                 write: published_types(binding).render(""),
                 read: NOTHING.into(),
             },
+            keep_exchange,
         }
+    }
+
+    /// The exchanges on which it has the limits of `topic`.
+    pub fn topic_exchanges(&self) -> impl Iterator<Item = &String> {
+        [&self.topic.exchange]
+            .into_iter()
+            .chain(&self.keep_exchange)
     }
 
     /// The same within the broker's limit. Where the exact names are too long, prefixes take their
@@ -105,10 +121,12 @@ impl Permissions {
 
     /// These permissions, but to publish just `types`. `None` if those are too long.
     pub fn publishing(&self, types: &Pattern) -> Option<Self> {
-        let event_exchange = Name::Exact(self.topic.exchange.clone());
+        let for_events = Vec::from_iter(self.topic_exchanges().cloned().map(Name::Exact));
         let mut exchanges: Vec<_> = Pattern::parse(&self.write)?.names().cloned().collect();
-        exchanges.retain(|name| *name != event_exchange);
-        exchanges.extend(types.names().next().map(|_| event_exchange));
+        exchanges.retain(|name| !for_events.contains(name));
+        if types.names().next().is_some() {
+            exchanges.extend(for_events);
+        }
         let mut permissions = self.clone();
         permissions.write = Pattern::from_iter(exchanges).render("");
         permissions.topic.write = types.render("");

@@ -121,6 +121,15 @@ impl Exchange {
             name,
         }
     }
+
+    /// An exchange that routes nothing, and is there to store these arguments.
+    pub fn record(name: String, arguments: Arguments) -> Self {
+        Self {
+            name,
+            kind: ExchangeType::Direct,
+            arguments,
+        }
+    }
 }
 
 /// How an exchange routes.

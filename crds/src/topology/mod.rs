@@ -9,6 +9,7 @@ mod names;
 mod ordered;
 mod queues;
 mod routes;
+mod unrouted;
 
 pub use arguments::{Argument, Arguments};
 pub use desired::{DesiredState, Exchange, ExchangeType};
@@ -23,3 +24,4 @@ pub use ordered::{
 };
 pub use queues::{EventQueues, Queue, RetryQueue, Topology};
 pub use routes::{ExchangeBinding, Hop, QueueBinding, Route, binding_key};
+pub use unrouted::{dropped_queue, keep_exchange, unrouted_queue};

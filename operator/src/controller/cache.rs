@@ -7,8 +7,8 @@ use std::{
 };
 
 use garenne_crds::{
-    EventConsumer, EventExchange, EventPublisher, ExchangeName, ExchangeRef, TypeName,
-    binding::Kind, status::EventStatus,
+    EventConsumer, EventExchange, EventPublisher, ExchangeName, ExchangeRef, OnUnroutable,
+    TypeName, binding::Kind, status::EventStatus, topology::keep_exchange,
 };
 use kube::{Resource, core::DeserializeGuard};
 
@@ -51,9 +51,11 @@ impl ExchangeState {
 
     /// Fails while the exchange is missing on the broker, which its own worker repairs.
     pub fn check_declared(&self, snapshot: &Snapshot) -> Result<()> {
-        match snapshot.exchange(&self.name) {
-            Some(_) => Ok(()),
-            None => Err(self.not_ready("it is being declared again")),
+        let keeps = self.resource.spec.on_unroutable == OnUnroutable::Keep;
+        let lacks_keep = keeps && snapshot.exchange(&keep_exchange(&self.name)).is_none();
+        match snapshot.exchange(&self.name).is_none() || lacks_keep {
+            true => Err(self.not_ready("it is being declared again")),
+            false => Ok(()),
         }
     }
 

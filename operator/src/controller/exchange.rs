@@ -162,6 +162,14 @@ impl ExchangeReconciler {
             context.record(EventReason::Repaired, note).await;
         }
         state.was_declared = true;
+        if resource.spec.on_unroutable == OnUnroutable::Keep {
+            let plan = |snapshot: &Snapshot| Ok(plan::unrouted::converge(name, false, snapshot));
+            let (snapshot, plan) = context.plan(&client, plan, |it| &it.changes).await?;
+            context
+                .apply(&client, name, &snapshot, &plan.changes)
+                .await?;
+            plan.problem.map_or(Ok(()), Err)?;
+        }
         self.delete_stray_users(&client, name, context).await?;
         // The attached resources must not wake to a snapshot in which the exchange is still
         // missing.

@@ -31,7 +31,7 @@ pub enum Change {
     /// Declares the exchange that carries a consumer's copies while their routes move.
     DeclareFallback(ConsumerName),
     DeleteFallback(ConsumerName),
-    /// Declares one of the exchanges that pick a partition.
+    /// Declares any other exchange of ours.
     DeclareExchange(Exchange),
     DeleteExchange(String),
     DeclareQueue(Queue),
@@ -40,7 +40,7 @@ pub enum Change {
         key: String,
         queue: String,
     },
-    /// Binds a partition to one of those exchanges.
+    /// Binds a partition to one of the exchanges that pick it.
     BindBucket(QueueBinding),
     BindExchange(ExchangeBinding),
     Unbind(BindingRow),

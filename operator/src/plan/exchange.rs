@@ -39,19 +39,24 @@ pub fn converge(name: &str, snapshot: &Snapshot) -> Result<Vec<Change>> {
              exchange: use another name"
         )));
     }
-    // Deleting an exchange erases its topic permissions, having none means all, and newer brokers
-    // take none for an exchange that is missing. So whoever may write to it goes before it is back,
-    // open channels and all. Each resource then makes its user again, with the same password.
-    let exchange = Name::Exact(name.into());
+    let mut changes = delete_writers(name, snapshot);
+    changes.push(Change::DeclareEventExchange(name.into()));
+    Ok(changes)
+}
+
+/// What must precede the declaration of a missing topic exchange.
+///
+/// Deleting an exchange erases its topic permissions, having none means all, and newer brokers take
+/// none for an exchange that is missing. So whoever may write to it goes before it is back, open
+/// channels and all. Each resource then makes its user again, with the same password.
+pub fn delete_writers(exchange: &str, snapshot: &Snapshot) -> Vec<Change> {
+    let exchange = Name::Exact(exchange.into());
     let writers = snapshot.users_here().filter(|(user, permissions)| {
         let may_write = Pattern::parse(&permissions.write).is_some_and(|it| it.covers(&exchange));
         may_write && parse_user(user).is_some()
     });
-    let mut changes: Vec<_> = writers
-        .map(|(user, _)| Change::DeleteUser(user.into()))
-        .collect();
-    changes.push(Change::DeclareEventExchange(name.into()));
-    Ok(changes)
+    let deletions = writers.map(|(user, _)| Change::DeleteUser(user.into()));
+    deletions.collect()
 }
 
 /// This installation's users in the vhost whose resource `has_left` it. A finalizer cannot see to

@@ -23,5 +23,6 @@ pub mod routes;
 pub mod scope;
 pub mod snapshot;
 pub mod table;
+pub mod unrouted;
 pub mod user;
 pub mod warnings;

@@ -252,7 +252,9 @@ impl Model {
             }
             Change::DeleteUser(user) => drop(self.users.remove(user)),
             Change::SetTopicPermissions { user, permissions } => {
-                self.users.get_mut(user).unwrap().topics = vec![permissions.clone()];
+                let topics = &mut self.users.get_mut(user).unwrap().topics;
+                topics.retain(|topic| topic.exchange != permissions.exchange);
+                topics.push(permissions.clone());
             }
             Change::SetPermissions { user, permissions } => {
                 self.users.get_mut(user).unwrap().permissions = Some(permissions.clone());

@@ -1,6 +1,10 @@
 //! From the user that a resource has to the one that it should have.
 
-use garenne_crds::permissions::{Name, Pattern, Permissions};
+use garenne_crds::{
+    ExchangeName,
+    permissions::{Name, Pattern, Permissions},
+    topology::keep_exchange,
+};
 
 use super::{
     change::Change,
@@ -87,7 +91,7 @@ fn publishable(user: &User, limits: &Limits) -> Option<Pattern> {
     let topic = user
         .topics
         .iter()
-        .find(|it| it.exchange == limits.exchange)?;
+        .find(|it| it.exchange == **limits.exchange)?;
     let held = Pattern::parse(&topic.write)?;
     let allowed = held.names().filter(|name| (limits.may_publish)(name));
     Some(allowed.cloned().collect())
@@ -101,7 +105,7 @@ pub fn removal(user: &str, snapshot: &Snapshot) -> Vec<Change> {
 
 /// The most that a user may hold, whatever its spec asks for.
 pub struct Limits<'a> {
-    pub exchange: &'a str,
+    pub exchange: &'a ExchangeName,
     pub own_exchange: Option<&'a str>,
     pub may_read: &'a (dyn Fn(&Name) -> bool + Sync),
     pub may_publish: &'a (dyn Fn(&Name) -> bool + Sync),
@@ -115,29 +119,28 @@ fn exceeds(user: &User, limits: &Limits) -> bool {
         Pattern::parse(pattern).is_some_and(|pattern| pattern.names().all(allowed))
     };
     let is = |name: &Name, exchange: &str| matches!(name, Name::Exact(name) if name == exchange);
+    let keep = keep_exchange(limits.exchange);
+    let topic_exchanges = [limits.exchange.as_str(), &keep];
     let may_write = |name: &Name| {
-        is(name, limits.exchange) || limits.own_exchange.is_some_and(|own| is(name, own))
+        let mut exchanges = topic_exchanges.into_iter().chain(limits.own_exchange);
+        exchanges.any(|exchange| is(name, exchange))
     };
     let permitted = user.permissions.as_ref().is_none_or(|held| {
         within(&held.configure, &|_| false)
             && within(&held.write, &may_write)
             && within(&held.read, limits.may_read)
     });
-    let limited = match user
-        .topics
-        .iter()
-        .find(|topic| topic.exchange == limits.exchange)
-    {
-        Some(topic) => within(&topic.write, limits.may_publish),
-        // Having none means all types.
-        None => {
-            (limits.may_publish)(&Name::Prefix(String::new()))
-                || user
-                    .permissions
-                    .iter()
-                    .all(|held| within(&held.write, &|name| !is(name, limits.exchange)))
+    let limited = topic_exchanges.into_iter().all(|exchange| {
+        match user.topics.iter().find(|topic| topic.exchange == exchange) {
+            Some(topic) => within(&topic.write, limits.may_publish),
+            // Having none means all types.
+            None => {
+                let mut held = user.permissions.iter();
+                (limits.may_publish)(&Name::Prefix(String::new()))
+                    || held.all(|held| within(&held.write, &|name| !is(name, exchange)))
+            }
         }
-    };
+    });
     !(permitted && limited && user.tags.is_empty() && !user.in_other_vhosts)
 }
 
@@ -148,22 +151,10 @@ fn converge(
     password: &Password,
     wanted: &Permissions,
 ) -> Vec<Change> {
-    let Permissions {
-        configure,
-        write,
-        read,
-        topic,
-        ..
-    } = wanted.clone();
-    let topic = TopicPermissions {
-        exchange: topic.exchange,
-        write: topic.write,
-        read: topic.read,
-    };
     let permissions = VhostPermissions {
-        configure,
-        write,
-        read,
+        configure: wanted.configure.clone(),
+        write: wanted.write.clone(),
+        read: wanted.read.clone(),
     };
     let mut changes = Vec::new();
     if !seen.is_some_and(|user| password.matches(&user.password_hash)) {
@@ -173,11 +164,18 @@ fn converge(
         });
     }
     // No topic permission means all, so it comes before the write permission.
-    if !seen.is_some_and(|user| user.topics.contains(&topic)) {
-        changes.push(Change::SetTopicPermissions {
-            user: name.into(),
-            permissions: topic,
-        });
+    for exchange in wanted.topic_exchanges() {
+        let topic = TopicPermissions {
+            exchange: exchange.clone(),
+            write: wanted.topic.write.clone(),
+            read: wanted.topic.read.clone(),
+        };
+        if !seen.is_some_and(|user| user.topics.contains(&topic)) {
+            changes.push(Change::SetTopicPermissions {
+                user: name.into(),
+                permissions: topic,
+            });
+        }
     }
     if seen.and_then(|user| user.permissions.as_ref()) != Some(&permissions) {
         changes.push(Change::SetPermissions {
@@ -208,7 +206,7 @@ mod tests {
             &spec(fields),
             &[],
             &exchange,
-            OnUnroutable::Drop,
+            OnUnroutable::Keep,
             Routing::OwnExchange,
         ))
     }
@@ -238,7 +236,7 @@ mod tests {
         exceeds(
             user,
             &Limits {
-                exchange: "events",
+                exchange: &"events".parse().unwrap(),
                 own_exchange,
                 may_read: &allowed,
                 may_publish: &allowed,
@@ -252,6 +250,7 @@ mod tests {
             issued().1[..],
             [
                 Change::PutUser { .. },
+                Change::SetTopicPermissions { .. },
                 Change::SetTopicPermissions { .. },
                 Change::SetPermissions { .. }
             ]
@@ -277,6 +276,14 @@ mod tests {
             !exceeds_without(&user, ""),
             "it may not write to the exchange at all"
         );
+    }
+
+    #[test]
+    fn the_exchange_of_unrouted_events_is_limited_like_the_event_exchange() {
+        let (mut user, _) = issued();
+        assert!(!exceeds_without(&user, ""));
+        user.topics.retain(|topic| topic.exchange == "events");
+        assert!(exceeds_without(&user, ""));
     }
 
     #[test]

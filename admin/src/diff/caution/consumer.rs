@@ -26,23 +26,24 @@ pub fn check(
         ]
         .concat(),
         (None, Some(new)) => introduced(None, new),
-        (Some(old), None) => vec![removed(old.deletion_policy)],
+        (Some(old), None) => vec![removed(old)],
         (None, None) => Vec::new(),
     }
 }
 
-fn removed(policy: DeletionPolicy) -> String {
-    let consequence = match policy {
+fn removed(spec: &EventConsumerSpec) -> String {
+    let sweep = "its empty queues are deleted, and the others stay with their messages";
+    let grace = spec.deletion_grace_period;
+    match spec.deletion_policy {
         DeletionPolicy::Delete => {
-            "its queues are destroyed with their messages, dead letters included"
+            "is removed: its queues are destroyed with their messages, dead letters included".into()
         }
-        DeletionPolicy::Retain => "its queues stay bound, and fill with nobody to consume them",
-        _ => {
-            "it gets no more events; its empty queues are deleted, and the others stay with their \
-             messages"
+        DeletionPolicy::Retain => {
+            "is removed: its queues stay bound, and fill with nobody to consume them".into()
         }
-    };
-    format!("is removed: {consequence}")
+        _ if grace.as_millis() == 0 => format!("is removed: it gets no more events; {sweep}"),
+        _ => format!("is removed: its queues go on filling for {grace}; then {sweep}"),
+    }
 }
 
 /// What is a risk in a new consumer too.

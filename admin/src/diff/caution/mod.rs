@@ -102,7 +102,7 @@ fn exchange(
                  messages stay on the old one",
             ),
             (
-                (old.on_unroutable, new.on_unroutable) == (OnUnroutable::Fail, OnUnroutable::Drop),
+                old.on_unroutable != new.on_unroutable && new.on_unroutable == OnUnroutable::Drop,
                 "will silently drop an event that no queue takes",
             ),
         ]));

@@ -147,11 +147,15 @@ impl<const TENANTS: usize> Scene<TENANTS> {
             .await;
     }
 
+    /// The consumers' queues.
     pub async fn queue_names(&self) -> Vec<String> {
-        self.vhost.queues().await.into_keys().collect()
+        let names = self.vhost.queues().await.into_keys();
+        names
+            .filter(|name| !name.starts_with("garenne.@"))
+            .collect()
     }
 
-    /// Every binding, as `exchange key destination`.
+    /// Every binding of a consumer, as `exchange key destination`.
     pub async fn bindings(&self) -> BTreeSet<String> {
         let rows = self
             .vhost
@@ -164,7 +168,7 @@ impl<const TENANTS: usize> Scene<TENANTS> {
                 .join(" ")
         };
         rows.iter()
-            .filter(|row| row["source"] != "")
+            .filter(|row| row["source"] != "" && row["source"] != "garenne.@keep.events")
             .map(line)
             .collect()
     }

@@ -1,0 +1,99 @@
+//! The exchange and the queues of `onUnroutable: Keep`.
+
+use garenne_crds::{
+    ExchangeName,
+    topology::{DesiredState, keep_exchange},
+};
+
+use super::{change::Change, exchange::delete_writers, layout, snapshot::Snapshot};
+use crate::problem::{Problem, Reason, some_of};
+
+#[derive(Debug, Default)]
+pub struct UnroutedPlan {
+    pub changes: Vec<Change>,
+    /// Why unrouted events cannot be kept. Their publishes then fail, and all others go on.
+    pub problem: Option<Problem>,
+}
+
+/// `was_counted` says that the queue has been there before.
+pub fn converge(exchange: &ExchangeName, was_counted: bool, snapshot: &Snapshot) -> UnroutedPlan {
+    let wanted = DesiredState::unrouted(exchange);
+    let mut plan = UnroutedPlan::default();
+    for exchange in wanted.exchanges {
+        if snapshot.exchange(&exchange.name).is_none() {
+            plan.changes
+                .extend(delete_writers(&exchange.name, snapshot));
+            plan.changes.push(Change::DeclareExchange(exchange));
+        }
+    }
+
+    let absent = Vec::from_iter(snapshot.absent_nodes("garenne"));
+    for queue in wanted.queues {
+        let problem = match snapshot.queue(&queue.name) {
+            Some(row) => layout::difference(&queue, row).map(|difference| {
+                Reason::ArgumentsDiffer.because(format!("{difference}: empty and delete it"))
+            }),
+            None if was_counted && !absent.is_empty() => Some(Reason::NodeDown.because(format!(
+                "{} must wait for {}: a queue that is deleted and declared again while a node is \
+                 away can lose messages. Start the node, or remove it from the cluster",
+                queue.name,
+                some_of(&absent, ", ")
+            ))),
+            None => {
+                plan.changes.push(Change::DeclareQueue(queue));
+                None
+            }
+        };
+        if problem.is_some() {
+            return UnroutedPlan { problem, ..plan };
+        }
+    }
+
+    let keep = keep_exchange(exchange);
+    for binding in wanted.bindings {
+        let mut rows = snapshot.bindings_of("garenne").iter();
+        let exists = rows.any(|row| {
+            row.source == keep
+                && row.routing_key == binding.key
+                && row.queue() == Some(&binding.queue)
+        });
+        if !exists {
+            plan.changes
+                .push(Change::bind(&keep, &binding.key, &binding.queue));
+        }
+    }
+    plan
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::model::Model;
+
+    const QUEUE: &str = "garenne.@unrouted.events";
+
+    fn reconcile(broker: &mut Model, was_counted: bool) -> UnroutedPlan {
+        let plan = converge(&"events".parse().unwrap(), was_counted, &broker.snapshot());
+        assert!(plan.changes.iter().all(|change| broker.apply(change)));
+        plan
+    }
+
+    #[test]
+    fn a_deleted_queue_is_not_declared_again_while_a_node_is_away() {
+        let mut broker = Model::default();
+        broker.absent = Some("node".into());
+        assert_eq!(reconcile(&mut broker, false).problem, None);
+        assert_eq!(reconcile(&mut broker, true).changes, []);
+
+        broker.absent = None;
+        broker.apply(&Change::DeleteQueue(QUEUE.into()));
+        broker.absent = Some("node".into());
+        let problem = reconcile(&mut broker, true).problem.unwrap();
+        assert_eq!(problem.reason, Reason::NodeDown);
+        assert_eq!(broker.publish("garenne.@keep.events", "a"), 0);
+
+        broker.absent = None;
+        assert_eq!(reconcile(&mut broker, true).problem, None);
+        assert_eq!(broker.publish("garenne.@keep.events", "a"), 1);
+    }
+}
