@@ -172,12 +172,18 @@ spec:
                     type: integer
                   id:
                     default: ''
-                    description: The broker's own id, which is the same under every address. Empty if it may not be read.
+                    description: A random id that the operator has stored in the vhost, to know it under another address.
                     type: string
                   leftAt:
                     description: When the operator found another broker in its place.
                     format: date-time
                     type: string
+                  nodes:
+                    default: []
+                    description: The nodes on which the operator has seen it run.
+                    items:
+                      type: string
+                    type: array
                   pending:
                     default: 0
                     description: Messages that wait or are being handled.
@@ -250,12 +256,18 @@ spec:
                       type: integer
                     id:
                       default: ''
-                      description: The broker's own id, which is the same under every address. Empty if it may not be read.
+                      description: A random id that the operator has stored in the vhost, to know it under another address.
                       type: string
                     leftAt:
                       description: When the operator found another broker in its place.
                       format: date-time
                       type: string
+                    nodes:
+                      default: []
+                      description: The nodes on which the operator has seen it run.
+                      items:
+                        type: string
+                      type: array
                     pending:
                       default: 0
                       description: Messages that wait or are being handled.

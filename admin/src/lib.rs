@@ -9,6 +9,7 @@ mod broker;
 pub mod cluster;
 pub mod dead;
 pub mod diff;
+pub mod orphans;
 pub mod plan;
 mod proxy;
 pub mod publish;

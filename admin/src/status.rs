@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt::Debug};
 use anyhow::Result;
 use garenne_crds::{
     EventConsumer, EventExchange, EventPublisher, ExchangeRef,
-    status::{Counts, EventStatus, Progress, Warning},
-    topology::{OrderedRole, Role, parse_queue_name},
+    status::{BrokerStatus, Counts, EventStatus, Progress, Warning},
+    topology::{Role, role_of},
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{NamespaceResourceScope, api::coordination::v1::Lease};
@@ -78,7 +78,13 @@ pub struct Entry {
     /// What on the broker puts its messages at risk.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
-    /// The deleted consumers of an exchange whose dead queues are still there.
+    /// An exchange's kept events that no queue took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unrouted: Option<u64>,
+    /// The brokers that an exchange has left, with their last counts.
+    #[serde(rename = "formerBrokers", skip_serializing_if = "Vec::is_empty")]
+    pub former_brokers: Vec<BrokerStatus>,
+    /// The deleted consumers of an exchange whose queues are still there.
     #[serde(rename = "deletedConsumers", skip_serializing_if = "Vec::is_empty")]
     pub deleted_consumers: Vec<DeletedConsumer>,
     /// Where it stands in the flow of events.
@@ -109,34 +115,34 @@ impl Wiring {
     }
 }
 
-/// The dead queues that a consumer has left behind.
+/// The queues that a consumer has left behind.
 #[derive(Serialize)]
 #[non_exhaustive]
 pub struct DeletedConsumer {
     /// Its consumer name.
     pub name: String,
-    /// The types that have one. With `ordering` that is `*`.
+    /// The types that have a dead queue. With `ordering` that is `*`.
     pub types: Vec<String>,
     /// Whether it had `ordering`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ordered: bool,
-    /// The letters in them, if that is known.
+    /// The letters in those, if that is known.
     pub dead: Option<u64>,
+    /// The events in its work and retry queues, if that is known.
+    pub waiting: Option<u64>,
+    /// The end of its grace period, while its queues still get events.
+    #[serde(rename = "boundUntil", skip_serializing_if = "Option::is_none")]
+    pub bound_until: Option<Timestamp>,
 }
 
 impl DeletedConsumer {
     pub(crate) fn of(exchange: &EventExchange) -> Vec<Self> {
         let mut by_name = BTreeMap::new();
         for orphan in exchange.status.iter().flat_map(|status| &status.orphans) {
-            let queue = &orphan.queue;
-            let (name, event_type, ordered) =
-                match (parse_queue_name(queue), OrderedRole::parse(queue)) {
-                    (Some((name, event_type, Role::Dead)), _) => {
-                        (name, event_type.to_string(), false)
-                    }
-                    (_, Some((name, OrderedRole::Dead))) => (name, "*".into(), true),
-                    _ => continue,
-                };
+            let Some((name, entry, role)) = role_of(&orphan.queue) else {
+                continue;
+            };
+            let ordered = entry.is_none();
             let deleted = by_name
                 .entry((name.clone(), ordered))
                 .or_insert_with(|| Self {
@@ -144,12 +150,17 @@ impl DeletedConsumer {
                     types: Vec::new(),
                     ordered,
                     dead: Some(0),
+                    waiting: Some(0),
+                    bound_until: orphan.bound_until.as_ref().map(|time| time.0),
                 });
-            deleted.types.push(event_type);
-            deleted.dead = deleted
-                .dead
-                .zip(orphan.messages)
-                .map(|(sum, more)| sum + more);
+            let total = match role {
+                Role::Dead => {
+                    deleted.types.push(entry.as_deref().unwrap_or("*").into());
+                    &mut deleted.dead
+                }
+                _ => &mut deleted.waiting,
+            };
+            *total = total.zip(orphan.messages).map(|(sum, more)| sum + more);
         }
         by_name.into_values().collect()
     }
@@ -193,7 +204,7 @@ impl Report {
             let deleted = entry
                 .deleted_consumers
                 .iter()
-                .filter(|it| may_have(it.dead));
+                .filter(|it| !it.types.is_empty() && may_have(it.dead));
             found.extend(deleted.map(|it| (&*entry.namespace, &*it.name)));
         }
         found.sort_unstable();
@@ -244,6 +255,8 @@ impl Entry {
             counts: Counts::default(),
             events: Vec::new(),
             warnings: Vec::new(),
+            unrouted: None,
+            former_brokers: Vec::new(),
             deleted_consumers: Vec::new(),
             wiring: Wiring::default(),
             has_queues: false,
@@ -289,6 +302,8 @@ impl Entry {
         let status = exchange.status.clone().unwrap_or_default();
         Self {
             warnings: status.warnings,
+            unrouted: status.unrouted,
+            former_brokers: status.former_brokers,
             deleted_consumers: DeletedConsumer::of(exchange),
             ..Self::new(exchange, Some(&status.progress))
         }

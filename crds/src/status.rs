@@ -41,8 +41,10 @@ pub struct EventExchangeStatus {
 pub struct BrokerStatus {
     /// Its host and port.
     pub address: String,
-    /// The broker's own id, which is the same under every address. Empty if it may not be read.
+    /// A random id that the operator has stored in the vhost, to know it under another address.
     pub id: String,
+    /// The nodes on which the operator has seen it run.
+    pub nodes: Vec<String>,
     /// Messages that wait or are being handled.
     pub pending: u64,
     /// Messages that wait for their next attempt.

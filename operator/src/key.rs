@@ -26,6 +26,14 @@ impl Key {
         )
     }
 
+    /// The command that annotates the EventExchange at this key.
+    pub fn annotate(&self, annotation: &str, value: &str) -> String {
+        let Self { namespace, name } = self;
+        format!(
+            "kubectl annotate eventexchange {name} -n {namespace} --overwrite '{annotation}={value}'"
+        )
+    }
+
     /// The EventExchange that this resource's `exchangeRef` names.
     pub fn exchange(&self, reference: &ExchangeRef) -> Self {
         let namespace = reference.namespace.as_deref().unwrap_or(&self.namespace);

@@ -9,7 +9,7 @@ use std::{
 
 use garenne_crds::{
     status::{Orphan, Warning},
-    topology::{OrderedRole, Role, parse_queue_name},
+    topology::{Role, role_of},
 };
 use prometheus_client::{
     collector::Collector,
@@ -46,6 +46,10 @@ pub const ORPHAN_MESSAGES: ResourceGauge = ResourceGauge {
     name: "garenne_orphan_messages",
     help: "Messages in the work, retry or dead queues that a deleted consumer has left.",
 };
+pub const UNROUTED: ResourceGauge = ResourceGauge {
+    name: "garenne_unrouted_messages",
+    help: "Kept events of an EventExchange that no queue took.",
+};
 pub const BLOCKED: ResourceGauge = ResourceGauge {
     name: "garenne_consumer_blocked",
     help: "Whether an event of an ordered consumer blocks its key.",
@@ -70,6 +74,7 @@ const RESOURCE_GAUGES: &[ResourceGauge] = &[
     QUEUE_MESSAGES,
     QUEUE_CONSUMERS,
     ORPHAN_MESSAGES,
+    UNROUTED,
     BLOCKED,
     READY,
     STALLED,
@@ -116,14 +121,8 @@ pub fn orphans(orphans: &[Orphan]) -> Vec<Sample> {
 
 /// `None` for a queue that holds no events.
 fn queue_labels(queue: &str) -> Option<(String, String, &'static str)> {
-    let (consumer, entry, role) = match OrderedRole::parse(queue) {
-        Some((consumer, OrderedRole::Work(_))) => (consumer, SHARED_TYPE.into(), Role::Work),
-        Some((consumer, OrderedRole::Dead)) => (consumer, SHARED_TYPE.into(), Role::Dead),
-        _ => {
-            let (consumer, entry, role) = parse_queue_name(queue)?;
-            (consumer, entry.to_string(), role)
-        }
-    };
+    let (consumer, entry, role) = role_of(queue)?;
+    let entry = entry.as_deref().unwrap_or(SHARED_TYPE).into();
     let role = match role {
         Role::Work => "work",
         Role::Retry => "retry",

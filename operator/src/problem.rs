@@ -13,12 +13,14 @@ pub enum Reason {
     ApiServerError,
     NodeDown,
     ConsumersNotBound,
+    Resuming,
     Deleting,
     InternalError,
     SecretInvalid,
     LoginRefused,
     BrokerForbidden,
     AccessDenied,
+    VhostTaken,
     NameTaken,
     ArgumentsDiffer,
     SecretTaken,
@@ -32,10 +34,10 @@ impl Reason {
         use Reason::*;
         match self {
             ExchangeMissing | ExchangeNotReady | SecretMissing | BrokerUnreachable
-            | BrokerError | ApiServerError | NodeDown | ConsumersNotBound | Deleting
+            | BrokerError | ApiServerError | NodeDown | ConsumersNotBound | Resuming | Deleting
             | InternalError => false,
-            SecretInvalid | LoginRefused | BrokerForbidden | AccessDenied | NameTaken
-            | ArgumentsDiffer | SecretTaken | PermissionsTooLong | InvalidSpec => true,
+            SecretInvalid | LoginRefused | BrokerForbidden | AccessDenied | VhostTaken
+            | NameTaken | ArgumentsDiffer | SecretTaken | PermissionsTooLong | InvalidSpec => true,
         }
     }
 

@@ -29,9 +29,13 @@ pub struct Settings {
         env = "GARENNE_INSTALLATION",
         value_name = "NAME",
         default_value = "default",
-        value_parser = installation
+        value_parser = label
     )]
     pub(crate) installation: String,
+    /// Tells this cluster from another that has the same installation [default: the uid of the
+    /// namespace kube-system]
+    #[arg(long, env = "GARENNE_CLUSTER_ID", value_name = "ID", value_parser = label)]
+    pub(crate) cluster_id: Option<String>,
     /// The namespaces to serve, separated by commas [default: all]
     #[arg(long, env = "GARENNE_NAMESPACES", value_delimiter = ',')]
     pub(crate) namespaces: Vec<Namespace>,
@@ -87,9 +91,9 @@ pub enum LogFormat {
 
 /// Dots and slashes separate the parts of user names and owners, so a name with one could spell
 /// another's.
-fn installation(text: &str) -> Result<String, &'static str> {
+fn label(text: &str) -> Result<String, &'static str> {
     let valid = text.parse::<Namespace>().map(|name| name.to_string());
-    valid.map_err(|_| "an installation has up to 63 lower-case letters, digits and inner '-'")
+    valid.map_err(|_| "it may have up to 63 lower-case letters, digits and inner '-'")
 }
 
 fn duration(text: &str) -> Result<Duration, Invalid> {

@@ -203,8 +203,19 @@ fn each_risky_change_gets_its_second_look_and_no_other() {
         ),
         (
             vec![exchange("onUnroutable: Fail")],
-            vec![exchange("")],
+            vec![exchange("onUnroutable: Drop")],
             &["silently drop"],
+        ),
+        (
+            vec![exchange("")],
+            vec![exchange("onUnroutable: Drop")],
+            &["silently drop"],
+        ),
+        (billing(""), vec![], &["go on filling for 1h"]),
+        (
+            billing("deletionGracePeriod: 0s"),
+            vec![],
+            &["gets no more events"],
         ),
         (
             broker("secretRef: {name: a}"),

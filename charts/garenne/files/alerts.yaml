@@ -36,14 +36,18 @@ groups:
           max by (namespace, name, type) (garenne_queue_messages{role="work"}) > 0
           and
           max by (namespace, name, type) (garenne_queue_consumers) == 0
+          or
+          max by (namespace, consumer, type) (garenne_orphan_messages{role="work"}) > 0
         for: 10m
         labels:
           severity: critical
         annotations:
           summary: Events wait, and no pod takes them.
           description: >-
-            EventConsumer {{ $labels.namespace }}/{{ $labels.name }} has {{ $value }} {{ $labels.type }} pending.
-            Its pods are down or have no handler for the type, or it is suspended.
+            {{ if $labels.name }}EventConsumer {{ $labels.namespace }}/{{ $labels.name }} has {{ $value }} {{ $labels.type }} pending.
+            Its pods are down or have no handler for the type, or it is suspended.{{ else }}The deleted consumer
+            {{ $labels.consumer }} has {{ $value }} {{ $labels.type }} pending. Apply it again, or
+            run: kubectl garenne orphans delete {{ $labels.consumer }} -n {{ $labels.namespace }}{{ end }}
 
       - alert: GarenneRetryPlateau
         # A depth that halves in ten minutes is a recovery.

@@ -24,6 +24,9 @@ spec:
           args:
             - "--listen=[::]:{{ .Values.port }}"
             - --installation={{ .Values.installation }}
+            {{- with .Values.clusterId }}
+            - --cluster-id={{ . }}
+            {{- end }}
             - --log-format={{ .Values.log.format }}
             - --leader-election-namespace={{ .Release.Namespace }}
             - --lease-name={{ include "garenne.fullname" . }}-operator

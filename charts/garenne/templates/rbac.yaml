@@ -20,9 +20,20 @@
   verbs: [get, create, update]
 {{- end }}
 
+{{- /* The uid of that namespace tells this cluster from another on the same broker. */}}
+{{- define "garenne.rules.cluster-id" -}}
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [kube-system]
+  verbs: [get]
+{{- end }}
+
 {{- if .Values.rbac.create }}
 {{- $name := include "garenne.fullname" . }}
 {{- $roles := list (dict "name" (printf "%s-lease" $name) "namespace" .Release.Namespace "rules" "lease") }}
+{{- if not .Values.clusterId }}
+{{- $roles = append $roles (dict "name" (printf "%s-cluster-id" $name) "namespace" "" "rules" "cluster-id") }}
+{{- end }}
 {{- range .Values.namespaces | default (list "") }}
 {{- $roles = append $roles (dict "name" $name "namespace" . "rules" "resources") }}
 {{- end }}

@@ -16,7 +16,7 @@ pub use desired::{DesiredState, Exchange, ExchangeType};
 pub(crate) use names::split_role;
 pub use names::{
     ALTERNATE_ARGUMENT, OWNER_ARGUMENT, Role, consumer_exchange, fallback_exchange, owner,
-    parse_queue_name,
+    parse_queue_name, role_of,
 };
 pub use ordered::{
     BUCKET_HEADER, BUCKETS, EventRoute, MOST_NOTICES, NOTICE_MILLIS, OrderedQueues, OrderedRole,

@@ -1,5 +1,6 @@
 //! The names of a consumer's exchange and its owner, and what the name of a queue says.
 
+use super::OrderedRole;
 use crate::{ConsumerName, TypeName};
 
 /// The argument of a consumer's exchange that says whose it is.
@@ -44,6 +45,16 @@ pub fn parse_queue_name(queue: &str) -> Option<(ConsumerName, TypeName, Role)> {
         TypeName::entry(event_type).ok()?,
         role,
     ))
+}
+
+/// The same for any queue that holds events. Those that the types of an ordered consumer share have
+/// no type.
+pub fn role_of(queue: &str) -> Option<(ConsumerName, Option<TypeName>, Role)> {
+    match OrderedRole::parse(queue) {
+        Some((consumer, OrderedRole::Work(_))) => Some((consumer, None, Role::Work)),
+        Some((consumer, OrderedRole::Dead)) => Some((consumer, None, Role::Dead)),
+        _ => parse_queue_name(queue).map(|(consumer, entry, role)| (consumer, Some(entry), role)),
+    }
 }
 
 /// Splits `.dead`, `.retry` or `.retry.<delay>` off a name.

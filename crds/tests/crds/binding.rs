@@ -211,3 +211,14 @@ fn the_binding_in_the_docs_is_what_the_operator_writes() {
     let parse = |text| serde_yaml::from_str::<serde_yaml::Value>(text).unwrap();
     assert_eq!(parse(shown), parse(&written));
 }
+
+#[test]
+fn keep_is_stored_as_version_1_with_drop_and_a_further_field() {
+    let [_, (released, mut binding)] = released();
+    binding.on_unroutable = OnUnroutable::Keep;
+    let text = binding.to_yaml();
+    let mut stored: serde_yaml::Mapping = serde_yaml::from_str(&text).unwrap();
+    assert_eq!(stored.remove("keepUnrouted"), Some(true.into()));
+    assert_eq!(stored, serde_yaml::from_str(released).unwrap());
+    assert_eq!(Binding::from_yaml(&text).unwrap(), binding);
+}

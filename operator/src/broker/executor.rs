@@ -8,7 +8,7 @@ use garenne::internal::{field_table, queue_arguments};
 use garenne_crds::topology::{Exchange, fallback_exchange};
 use lapin::{
     Channel, Connection, ErrorKind, ExchangeKind,
-    options::{BasicNackOptions, ExchangeDeclareOptions, QueueDeclareOptions},
+    options::{ExchangeDeclareOptions, QueueDeclareOptions},
     types::{FieldTable, ShortString},
 };
 use serde_json::json;
@@ -18,7 +18,7 @@ use crate::{
     plan::{
         change::Change,
         password,
-        snapshot::{Destination, SINGLE_ACTIVE_CONSUMER, Snapshot},
+        snapshot::{Destination, Snapshot},
     },
     problem::{Problem, Reason, Result, some_of},
 };
@@ -60,6 +60,13 @@ impl Executor<'_> {
             Change::ConfirmOwner { exchange, owner } => {
                 self.confirm_owner(exchange, owner.as_deref()).await
             }
+            Change::ConfirmRecord {
+                exchange,
+                arguments,
+            } => match management.exchange(exchange).await? {
+                Some(row) if row.arguments == *arguments => Ok(()),
+                _ => Err(Reason::BrokerError.because("it has just changed; looking again")),
+            },
             Change::DeclareOwnExchange { consumer, owner } => {
                 let exchange = Exchange::copies(consumer, owner);
                 self.declare_own(&exchange).await?;
@@ -164,33 +171,24 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// A passive declare disturbs no message, but answers 0 if the queue is slow or in trouble. A
-    /// get has no such default.
+    /// A passive declare disturbs no message, but answers 0 if the queue is slow or in trouble.
     async fn is_in_use(&mut self, name: &str) -> Result<bool> {
-        let row = self.planned_on.queue(name);
-        let refuses_get = row.is_some_and(|row| row.arguments.contains_key(SINGLE_ACTIVE_CONSUMER));
-        let channel = self.channel().await?;
-        let queue = inspect(channel, name).await?;
-        if queue.message_count() > 0 || queue.consumer_count() > 0 {
+        let before = inspect(self.channel().await?, name).await?;
+        if before.message_count() > 0 || before.consumer_count() > 0 || self.delivers(name).await? {
             return Ok(true);
         }
-        if refuses_get {
-            return self.delivers(name).await;
-        }
-        let Some(message) = channel.basic_get(short(name)?, Default::default()).await? else {
-            return Ok(false);
-        };
-        let requeue = BasicNackOptions {
-            requeue: true,
-            multiple: false,
-        };
-        message.nack(requeue).await?;
-        Ok(true)
+        // A delivery from another node may have come too late. Our subscriber may still be counted.
+        let after = inspect(self.channel().await?, name).await?;
+        Ok(after.message_count() > 0)
     }
 
-    /// The last look at a partition. A passive declare that counts this subscriber is no default.
-    /// A smaller prefetch than the pods', or a cancel, could reorder what it finds, so it sets none,
-    /// and leaves by closing its channel.
+    /// Subscribes for a moment. A passive declare that counts this subscriber is no default.
+    ///
+    /// A `basic.get` would not do. One that a slow queue grants after its deadline holds the message
+    /// unseen, while the next is told that the queue is empty. A late subscriber is counted.
+    ///
+    /// In a partition, a smaller prefetch than the pods' or a cancel could reorder what it finds. So
+    /// it sets no prefetch, and leaves by closing its channel.
     async fn delivers(&self, name: &str) -> Result<bool> {
         let channel = self.connection.create_channel().await?;
         let name = name.to_owned();
@@ -198,14 +196,22 @@ impl Executor<'_> {
             let queue = short(&name)?;
             let subscribe = channel.basic_consume(queue, "".into(), <_>::default(), <_>::default());
             let mut deliveries = subscribe.await?;
-            let queue = inspect(&channel, &name).await;
+            // The second answer comes after whatever the queue had handed out before the first.
+            let answers = [
+                inspect(&channel, &name).await,
+                inspect(&channel, &name).await,
+            ];
             let first = tokio::time::timeout(DELIVERY_TIME, deliveries.next()).await;
             channel.close(200, "looked".into()).await?;
-            let queue = queue?;
-            Ok(first.is_ok() || queue.message_count() > 0 || queue.consumer_count() != 1)
+            let mut is_in_use = first.is_ok();
+            for answer in answers {
+                let queue = answer?;
+                is_in_use |= queue.message_count() > 0 || queue.consumer_count() != 1;
+            }
+            Ok(is_in_use)
         };
         // In a task that outlives the deadline: a subscription that the broker grants late must still
-        // end, or it would keep the partition from every pod.
+        // end, or it would keep the queue from every pod.
         let looked = tokio::spawn(look).await;
         looked.unwrap_or_else(|error| Err(Reason::InternalError.because(error.to_string())))
     }

@@ -8,9 +8,12 @@ use std::{
 
 use garenne_crds::{
     EventConsumer, EventExchange, EventPublisher, ExchangeName, ExchangeRef, OnUnroutable,
-    TypeName, binding::Kind, status::EventStatus, topology::keep_exchange,
+    TypeName,
+    binding::Kind,
+    status::{BrokerStatus, EventStatus},
+    topology::keep_exchange,
 };
-use kube::{Resource, core::DeserializeGuard};
+use kube::{Resource, api::ObjectMeta, core::DeserializeGuard};
 
 use super::{
     kubernetes::{
@@ -25,6 +28,7 @@ use crate::{
     lock::locked,
     plan::{
         access::Access, peers::Namesake, publishing::Subscriber, scope::Scope, snapshot::Snapshot,
+        vhost,
     },
     problem::{Problem, Reason, Result},
 };
@@ -38,6 +42,10 @@ pub struct ExchangeState {
     /// namespace.
     pub client: Option<Arc<VhostClient>>,
     pub problem: Option<Problem>,
+    pub installation: String,
+    /// `None` until it could be read.
+    pub cluster_id: Option<String>,
+    pub former_brokers: Vec<BrokerStatus>,
 }
 
 impl ExchangeState {
@@ -49,8 +57,27 @@ impl ExchangeState {
         }
     }
 
+    /// Whether the vhost is this cluster's, or another's. Fails while that is still open.
+    pub fn owns_vhost(&self, snapshot: &Snapshot) -> Result<bool> {
+        let is_refused = self
+            .problem
+            .as_ref()
+            .is_some_and(|it| it.reason == Reason::VhostTaken);
+        match (
+            vhost::record(&self.installation, snapshot),
+            &self.cluster_id,
+        ) {
+            (Some(record), Some(cluster)) => Ok(record.owner() == Some(cluster)),
+            _ if is_refused => Ok(false),
+            _ => Err(self.not_ready("it has yet to claim its vhost")),
+        }
+    }
+
     /// Fails while the exchange is missing on the broker, which its own worker repairs.
     pub fn check_declared(&self, snapshot: &Snapshot) -> Result<()> {
+        if !self.owns_vhost(snapshot)? {
+            return Err(self.not_ready("another cluster has taken its vhost"));
+        }
         let keeps = self.resource.spec.on_unroutable == OnUnroutable::Keep;
         let lacks_keep = keeps && snapshot.exchange(&keep_exchange(&self.name)).is_none();
         match snapshot.exchange(&self.name).is_none() || lacks_keep {
@@ -77,12 +104,21 @@ impl ExchangeState {
         self.describes(&other.resource)
             && client(self) == client(other)
             && self.problem == other.problem
+            && self.cluster_id == other.cluster_id
+            && self.former_brokers == other.former_brokers
     }
 
     fn describes(&self, exchange: &EventExchange) -> bool {
         self.resource.metadata.uid == exchange.metadata.uid
             && self.resource.metadata.generation == exchange.metadata.generation
     }
+}
+
+/// A consumer or publisher of some exchange.
+pub struct Attached {
+    pub key: Key,
+    pub was_served: bool,
+    pub is_deleting: bool,
 }
 
 pub struct Cache {
@@ -178,9 +214,32 @@ impl Cache {
         });
     }
 
+    /// The consumers and publishers of an exchange.
+    pub fn attached(&self, exchange: &Key) -> Vec<Attached> {
+        let mut found = Vec::new();
+        let mut add = |key: &Key, to: &ExchangeRef, meta: &ObjectMeta, was_served| {
+            if key.exchange(to) == *exchange && !is_released(meta) {
+                found.push(Attached {
+                    key: key.clone(),
+                    was_served,
+                    is_deleting: meta.deletion_timestamp.is_some(),
+                });
+            }
+        };
+        self.consumers.each(|key, it, _| {
+            let was_served = it.status.as_ref().is_some_and(|it| it.binding.is_some());
+            add(key, &it.spec.exchange_ref, it.meta(), was_served);
+        });
+        self.publishers.each(|key, it, _| {
+            let was_served = it.status.as_ref().is_some_and(|it| it.binding.is_some());
+            add(key, &it.spec.exchange_ref, it.meta(), was_served);
+        });
+        found
+    }
+
     /// The EventConsumers that may want this consumer name in this vhost.
     pub fn namesakes(&self, name: &str, client: &VhostClient) -> BTreeMap<Key, Namesake> {
-        let namesake = |meta: &kube::api::ObjectMeta, owns_queues| Namesake {
+        let namesake = |meta: &ObjectMeta, owns_queues| Namesake {
             created: meta.creation_timestamp.as_ref().map(|time| time.0),
             is_deleting: meta.deletion_timestamp.is_some(),
             owns_queues,
@@ -205,12 +264,23 @@ impl Cache {
     pub fn is_gone(&self, key: &Key, name: &str, client: &VhostClient) -> bool {
         match self.consumers.get(key).as_deref() {
             Some(DeserializeGuard(Ok(consumer))) => {
-                consumer_name(key, consumer) != name
+                is_released(consumer.meta())
+                    || consumer_name(key, consumer) != name
                     || self.is_in_vhost(key, consumer, client) == Some(false)
             }
             Some(_) => false,
             None => self.scope.serves(&key.namespace),
         }
+    }
+
+    /// Whether an EventExchange is at `key` that may be of this vhost.
+    pub fn is_serving(&self, key: &Key, client: &VhostClient) -> bool {
+        self.exchanges.get(key).is_some_and(|stored| {
+            let vhost = stored.0.as_ref().map(|it| it.spec.broker.vhost.as_str());
+            vhost
+                .ok()
+                .is_none_or(|vhost| vhost == client.login.amqp.vhost)
+        })
     }
 
     /// Whether the EventConsumer at `key` has been stalled from its start. Its status then counts none
@@ -336,11 +406,13 @@ impl Cache {
 
 fn has_left<K: Namespaced>(store: &Store<K>, key: &Key, is_elsewhere: impl Fn(&K) -> bool) -> bool {
     store.get(key).is_none_or(|stored| {
-        let meta = stored.meta();
-        // Somebody else's finalizer may keep it for ever.
-        let is_released = meta.deletion_timestamp.is_some() && !has_finalizer(meta);
-        is_released || stored.0.as_ref().is_ok_and(is_elsewhere)
+        is_released(stored.meta()) || stored.0.as_ref().is_ok_and(is_elsewhere)
     })
+}
+
+/// Whether it is deleted and cleaned up. Somebody else's finalizer may keep it for ever.
+fn is_released(meta: &ObjectMeta) -> bool {
+    meta.deletion_timestamp.is_some() && !has_finalizer(meta)
 }
 
 fn consumer_name<'a>(key: &'a Key, consumer: &'a EventConsumer) -> &'a str {

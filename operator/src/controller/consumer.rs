@@ -1,21 +1,22 @@
 //! Reconciles an EventConsumer.
 
-use std::{mem::take, sync::Arc};
+use std::{mem::take, sync::Arc, time::Duration};
 
 use garenne_crds::{
     ConsumerName, Delivery, EventConsumer, EventConsumerSpec,
     binding::Kind,
-    status::{Counts, EventConsumerStatus, Progress},
-    topology::OrderedQueues,
+    status::{Counts, EventConsumerStatus, EventStatus, Progress},
+    topology::{OrderedQueues, binding_key},
 };
+use jiff::Timestamp;
 
 use super::{
     cache::{Cache, ExchangeState},
     context::Context,
     credentials::BindingSecret,
     kubernetes::{client::EventReason, watch::Store},
-    status::{Status, blur, is_stalled},
-    worker::{Outcome, Reconciler},
+    status::{Status, blur, is_stalled, ready_since, whole_seconds},
+    worker::{Deletion, Outcome, Reconciler},
 };
 use crate::{
     broker::{POLL_INTERVAL, VhostClient},
@@ -23,7 +24,7 @@ use crate::{
     metrics::{self, Sample},
     plan::{
         change::Change,
-        consumer::{Consumer, ConsumerPlan, Deletion},
+        consumer::{Consumer, ConsumerPlan},
         counts::{self, DeadCounts},
         ownership::Ownership,
         peers::Peers,
@@ -32,7 +33,7 @@ use crate::{
         snapshot::Snapshot,
         warnings,
     },
-    problem::{Problem, Reason, Result, some_of},
+    problem::{Reason, Result},
 };
 
 pub struct ConsumerReconciler {
@@ -49,6 +50,10 @@ pub struct State {
     /// The same for whether it is blocked.
     blocked: Option<bool>,
     dead_counts: DeadCounts,
+    /// The last counts that were known.
+    counts: Counts,
+    /// When its bindings to the event exchange were last seen whole.
+    bound_at: Option<Timestamp>,
 }
 
 impl Status for EventConsumerStatus {
@@ -120,7 +125,15 @@ impl Reconciler for ConsumerReconciler {
             _ => {}
         }
 
+        let was_served = status.binding.is_some() && !is_stalled(&status.progress);
+        let mut missing = Vec::from_iter(&plan.changes);
+        missing.retain(|change| was_served && is_lost_binding(change, &exchange.name, status));
         let applied = apply(context, client, &snapshot, &secret, &name, &plan, status).await;
+        if missing.is_empty() && plan.problem.is_none() {
+            state.bound_at = Some(Timestamp::now() - snapshot.definitions.at.elapsed());
+        } else if applied.is_ok() && plan.served.is_some() {
+            record_gap(context, state.bound_at, missing).await;
+        }
         let declared = plan.changes.iter().filter_map(Change::declared_queue);
         let declared: Vec<_> = declared.filter(|_| applied.is_ok()).collect();
         let grown = (!declared.is_empty()).then(|| snapshot.with_new(&name, declared.into_iter()));
@@ -134,7 +147,7 @@ impl Reconciler for ConsumerReconciler {
             status,
             state,
         );
-        warn(resource, &name, &exchange, snapshot, status);
+        warn(resource, &name, &exchange, snapshot, state.counts, status);
         record_dead_letters(context, status, state).await;
         record_block(context, status, state).await;
         applied?;
@@ -150,7 +163,7 @@ impl Reconciler for ConsumerReconciler {
         context: &mut Context<'_>,
         status: &mut Self::Status,
         state: &mut State,
-        deletion: Deletion,
+        _: Deletion,
     ) -> Result<Outcome> {
         let key = context.key;
         let name = begin(resource, key, status, state)?;
@@ -160,31 +173,16 @@ impl Reconciler for ConsumerReconciler {
             return Ok(Outcome::Undecided);
         };
         let user = self.cache.scope.user(Kind::Consumer, key);
-        let timers = take(&mut state.timers);
-        let consumer = self.input(resource, key, &name, status, &exchange, &timers);
-        let plan = |snapshot: &Snapshot| Ok(consumer.clean_up(&user, snapshot, deletion));
-        let (snapshot, plan) = context.plan(&client, plan, |plan| &plan.changes).await?;
-        context
-            .apply(&client, &name, &snapshot, &plan.changes)
-            .await?;
-        state.timers = plan.timers;
-        if plan.unfinished {
-            count(
-                &client,
-                &snapshot,
-                &name,
-                &resource.spec,
-                &user,
-                status,
-                state,
-            );
-            record_dead_letters(context, status, state).await;
-            return Err(waiting(&name, &snapshot));
-        }
-        let lead = "kept, unbound, for their messages or consumers";
-        context
-            .record_each(EventReason::LeftBehind, lead, plan.kept)
-            .await;
+        let consumer = self.input(resource, key, &name, status, &exchange, &state.timers);
+        let now = whole_seconds(Timestamp::now());
+        let plan = |snapshot: &Snapshot| match exchange.owns_vhost(snapshot)? {
+            true => Ok(consumer.clean_up(&user, snapshot, now)),
+            false => Ok(Vec::new()),
+        };
+        let (snapshot, changes) = context.plan(&client, plan, |changes| changes).await?;
+        context.apply(&client, &name, &snapshot, &changes).await?;
+        // The exchange must not find the resource gone, and its record not there yet.
+        client.snapshot(*context.applied_at).await?;
         Ok(Outcome::Done)
     }
 
@@ -272,6 +270,10 @@ fn begin(
     state: &mut State,
 ) -> Result<ConsumerName> {
     state.dead = state.dead.or(status.counts.dead);
+    state.bound_at = state.bound_at.or(ready_since(&status.progress));
+    if status.counts.pending.is_some() {
+        state.counts = status.counts;
+    }
     state.blocked = state.blocked.or(status.blocked.take());
     all_counts(status).for_each(|counts| *counts = Counts::default());
     let name = resource.spec.consumer_name(&key.name);
@@ -350,14 +352,23 @@ fn warn(
     name: &str,
     exchange: &ExchangeState,
     snapshot: &Snapshot,
+    last_counts: Counts,
     status: &mut EventConsumerStatus,
 ) {
-    status.warnings.clear();
+    let earlier = take(&mut status.warnings);
+    for broker in &exchange.former_brokers {
+        if resource.metadata.creation_timestamp <= broker.left_at {
+            let warning = warnings::left_behind(broker, &exchange.key, last_counts, &earlier);
+            status.warnings.push(warning);
+        }
+    }
     if !status.owns_queues {
         return;
     }
     let handler_timeout = resource.spec.handler_timeout.as_duration();
-    status.warnings = warnings::of_queues(name, handler_timeout, snapshot);
+    status
+        .warnings
+        .extend(warnings::of_queues(name, handler_timeout, snapshot));
     if !resource.spec.result_types().is_empty() {
         status
             .warnings
@@ -365,19 +376,27 @@ fn warn(
     }
 }
 
-/// Why a deletion has not finished.
-fn waiting(name: &str, snapshot: &Snapshot) -> Problem {
-    let absent = Vec::from_iter(snapshot.absent_nodes(name));
-    Reason::Deleting.because(match absent.is_empty() {
-        true => {
-            "waiting to be sure that its queues are empty and unused, which takes about a minute"
-                .into()
-        }
-        false => format!(
-            "waiting for {}: no queue is deleted while a node is away",
-            some_of(&absent, ", ")
-        ),
-    })
+/// Whether the change binds an entry to its events that the status lists as in service.
+fn is_lost_binding(change: &Change, exchange: &str, status: &EventConsumerStatus) -> bool {
+    let served = status.events.iter().filter(|event| !event.retiring);
+    let mut entries = served.filter_map(EventStatus::entry);
+    let key = change.key_bound_on(exchange);
+    key.is_some_and(|key| entries.any(|entry| binding_key(&entry.event_type) == key))
+}
+
+/// Tells of the time in which events may have passed the consumer by. One that another consumer
+/// took is not among the unrouted.
+async fn record_gap(context: &Context<'_>, bound_at: Option<Timestamp>, changes: Vec<&Change>) {
+    let since = bound_at.map_or("an unknown time".into(), |at| whole_seconds(at).to_string());
+    let until = whole_seconds(Timestamp::now() + Duration::from_secs(1));
+    let lead = format!(
+        "may have missed the events from {since} to {until}, of which only those that no other \
+         queue took can be unrouted. Had to"
+    );
+    let binds = changes.iter().map(ToString::to_string).collect();
+    context
+        .record_each(EventReason::Repaired, &lead, binds)
+        .await;
 }
 
 async fn record_dead_letters(

@@ -41,7 +41,7 @@ pub struct Context<'a> {
     pub requeue_after: Option<Duration>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
     /// A Secret of the resource's namespace. A change to it triggers the worker.
     pub async fn secret(&mut self, name: &str) -> Result<Option<Arc<Secret>>> {
         let key = Key::new(&self.key.namespace, name);
@@ -108,6 +108,24 @@ impl Context<'_> {
             self.has_finalizer = true;
         }
         Ok(())
+    }
+
+    /// The value of an annotation by which a person asks for something.
+    pub fn request(&self, annotation: &str) -> Option<&'a str> {
+        Some(self.meta.annotations.as_ref()?.get(annotation)?)
+    }
+
+    /// Removes that annotation. Failing to stops nothing: the next reconcile tries again.
+    pub async fn finish_request(&self, annotation: &str) {
+        if self.request(annotation).is_none() {
+            return;
+        }
+        let removal = self
+            .kubernetes
+            .remove_annotation(self.object, self.meta, annotation);
+        if let Err(problem) = removal.await {
+            tracing::warn!("{problem}");
+        }
     }
 
     pub async fn record(&self, reason: EventReason, note: String) {

@@ -21,7 +21,7 @@ use crate::{
         password::Password,
         scope::Scope,
         snapshot::Snapshot,
-        user::{AppLogin, AppUser},
+        user::{self, AppLogin, AppUser},
     },
     problem::{Reason, Result},
     secret::{self, label},
@@ -77,6 +77,13 @@ impl BindingSecret {
     ) -> Result<String> {
         let password = match self.user.login.as_ref().map_err(Clone::clone)? {
             AppLogin::Own { password, .. } => password,
+            AppLogin::Issued(_) if user::is_elsewhere(&self.user.name, snapshot) => {
+                return Err(Reason::NameTaken.because(format!(
+                    "the user {} belongs to another vhost. If another cluster uses it, give this \
+                     cluster an installation of its own. Otherwise delete the user",
+                    self.user.name
+                )));
+            }
             AppLogin::Issued(password) if snapshot.definitions.users.is_some() => password,
             AppLogin::Issued(_) => {
                 return Err(Reason::BrokerForbidden.because(format!(

@@ -25,7 +25,7 @@ mod worker;
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
-use tokio::sync::oneshot;
+use tokio::sync::{OnceCell, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::kubernetes::{client::Kubernetes, leader::Election};
@@ -42,6 +42,7 @@ use crate::{broker::VhostClients, metrics::Metrics, plan::scope::Scope, settings
 pub struct Controller {
     cache: Arc<Cache>,
     runner: Arc<Runner>,
+    cluster_id: Option<String>,
     /// Cancelled once every watch has listed its objects. Until then, what is not in a store may
     /// still exist.
     synced: CancellationToken,
@@ -64,6 +65,7 @@ impl Controller {
         Self {
             cache: Arc::new(Cache::new(scope, settings.permission_grace_period)),
             runner: Arc::new(runner),
+            cluster_id: settings.cluster_id.clone(),
             synced: CancellationToken::new(),
             stopping: CancellationToken::new(),
             workers: TaskTracker::new(),
@@ -75,6 +77,7 @@ impl Controller {
         let exchanges = Arc::new(ExchangeReconciler {
             cache: self.cache.clone(),
             clients: VhostClients::default(),
+            cluster_id: OnceCell::new_with(self.cluster_id.clone()),
         });
         let consumers = Arc::new(ConsumerReconciler {
             cache: self.cache.clone(),

@@ -14,13 +14,13 @@ use super::{
     credentials::BindingSecret,
     kubernetes::watch::Store,
     status::{Status, is_stalled},
-    worker::{Outcome, Reconciler},
+    worker::{Deletion, Outcome, Reconciler},
 };
 use crate::{
     broker::POLL_INTERVAL,
     plan::{
-        change::Change, consumer::Deletion, publisher::Publisher, publishing::Transition,
-        retire::Timers, snapshot::Snapshot, user,
+        change::Change, publisher::Publisher, publishing::Transition, retire::Timers,
+        snapshot::Snapshot, user,
     },
     problem::Result,
 };
@@ -130,11 +130,14 @@ impl Reconciler for PublisherReconciler {
     ) -> Result<Outcome> {
         let exchange = context.key.exchange(&resource.spec.exchange_ref);
         let known = self.cache.last_known_broker(&exchange, &mut state.exchange);
-        let Some((_, client)) = known.await? else {
+        let Some((exchange, client)) = known.await? else {
             return Ok(Outcome::Undecided);
         };
         let user = self.cache.scope.user(Kind::Publisher, context.key);
-        let plan = |snapshot: &Snapshot| Ok(user::removal(&user, snapshot));
+        let plan = |snapshot: &Snapshot| match exchange.owns_vhost(snapshot)? {
+            true => Ok(user::removal(&user, snapshot)),
+            false => Ok(Vec::new()),
+        };
         let (snapshot, changes) = context.plan(&client, plan, |changes| changes).await?;
         context.apply(&client, &user, &snapshot, &changes).await?;
         Ok(Outcome::Done)

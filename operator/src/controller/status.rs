@@ -37,9 +37,7 @@ pub fn set_conditions(
         &problem.message[..problem.message.floor_char_boundary(2000)]
     });
     let stalled = problem.map(|problem| problem.reason.stalls());
-    // The API server keeps whole seconds, and a finer time would never compare equal to what it
-    // stores.
-    let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+    let now = Time(whole_seconds(now));
     let states = [
         ("Ready", stalled.is_none()),
         ("Reconciling", stalled == Some(false)),
@@ -68,6 +66,18 @@ pub fn set_conditions(
     });
     progress.observed_generation = generation;
     progress.conditions = conditions.into();
+}
+
+/// The API server keeps whole seconds, and a finer time would never compare equal to what it stores.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// Since when it has been Ready, if it is.
+pub fn ready_since(progress: &Progress) -> Option<Timestamp> {
+    let mut conditions = progress.conditions.iter();
+    let ready = conditions.find(|it| it.type_ == "Ready" && it.status == "True")?;
+    Some(ready.last_transition_time.0)
 }
 
 pub fn is_ready(progress: &Progress) -> bool {

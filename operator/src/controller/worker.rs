@@ -25,7 +25,6 @@ use crate::{
     broker::POLL_INTERVAL,
     key::Key,
     metrics::{Metrics, Sample},
-    plan::consumer::Deletion,
     problem::{Problem, Reason, Result},
 };
 
@@ -38,6 +37,14 @@ pub enum Outcome {
     Done,
     /// Too early to say, so the status stays as it is.
     Undecided,
+}
+
+/// How far a deletion has come.
+#[derive(Clone, Copy)]
+pub struct Deletion {
+    pub waited: Duration,
+    /// This is the last attempt.
+    overdue: bool,
 }
 
 /// Reconciles the resources of one kind.

@@ -12,6 +12,7 @@ use garenne_crds::{
 use super::{
     password::Password,
     snapshot::{BindingRow, TopicPermissions, VhostPermissions},
+    table::Table,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +23,11 @@ pub enum Change {
     ConfirmOwner {
         exchange: String,
         owner: Option<String>,
+    },
+    /// Fails unless an exchange that is a record still has these arguments.
+    ConfirmRecord {
+        exchange: String,
+        arguments: Table,
     },
     /// Declares the consumer's exchange, and fails if somebody else was first.
     DeclareOwnExchange {
@@ -75,7 +81,7 @@ impl Change {
 
     /// False for a check.
     pub fn alters(&self) -> bool {
-        !matches!(self, Self::ConfirmOwner { .. })
+        !matches!(self, Self::ConfirmOwner { .. } | Self::ConfirmRecord { .. })
     }
 
     pub fn sets_permissions(&self) -> bool {
@@ -83,6 +89,15 @@ impl Change {
             self,
             Self::SetPermissions { .. } | Self::SetTopicPermissions { .. }
         )
+    }
+
+    /// The key by which it binds something to this exchange.
+    pub fn key_bound_on(&self, source: &str) -> Option<&str> {
+        match self {
+            Self::Bind { exchange, key, .. } if exchange == source => Some(key),
+            Self::BindExchange(binding) if binding.source == source => Some(&binding.key),
+            _ => None,
+        }
     }
 
     pub fn declared_queue(&self) -> Option<&str> {
@@ -126,6 +141,7 @@ impl fmt::Display for Change {
                 write!(f, "delete exchange {}", fallback_exchange(consumer))
             }
             Self::ConfirmOwner { exchange, .. } => write!(f, "read the owner of {exchange}"),
+            Self::ConfirmRecord { exchange, .. } => write!(f, "read {exchange}"),
             Self::DeclareExchange(exchange) => write!(f, "declare exchange {}", exchange.name),
             Self::DeleteExchange(exchange) => write!(f, "delete exchange {exchange}"),
             Self::DeclareQueue(queue) => write!(f, "declare queue {}", queue.name),

@@ -5,9 +5,11 @@ use garenne_crds::{
     permissions::{Name, Pattern},
     status::Orphan,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
     change::Change,
+    deletion::Record,
     scope::{Scope, parse_user},
     snapshot::Snapshot,
 };
@@ -85,21 +87,31 @@ pub fn orphans(snapshot: &Snapshot, is_gone: impl Fn(&str, &str) -> bool) -> Vec
             .strip_prefix("garenne.")
             .filter(|consumer| row.owner().is_some_and(|owner| is_gone(owner, consumer)))
     });
-    let mut rows: Vec<_> = consumers
-        .flat_map(|consumer| snapshot.all_queues(consumer))
-        .collect();
-    rows.sort_by_key(|row| {
+    let mut rows = Vec::new();
+    for consumer in consumers {
+        let until = Record::of(consumer, snapshot).map(|record| record.until);
+        let until = until.filter(|_| is_bound(consumer, snapshot));
+        rows.extend(snapshot.all_queues(consumer).map(|row| (row, until)));
+    }
+    rows.sort_by_key(|(row, _)| {
         (
             row.depth() == Some(0),
             !row.name.ends_with(".dead"),
             &row.name,
         )
     });
-    let orphans = rows.into_iter().take(MOST_ORPHANS).map(|row| {
+    let orphans = rows.into_iter().take(MOST_ORPHANS).map(|(row, until)| {
         let mut orphan = Orphan::default();
         orphan.queue = row.name.clone();
         orphan.messages = row.depth();
+        orphan.bound_until = until.map(Time);
         orphan
     });
     orphans.collect()
+}
+
+/// Whether events reach it, as opposed to copies. No event exchange has a name of ours.
+fn is_bound(consumer: &str, snapshot: &Snapshot) -> bool {
+    let mut rows = snapshot.bindings_of(consumer).iter();
+    rows.any(|row| !row.source.starts_with("garenne."))
 }

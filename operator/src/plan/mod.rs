@@ -2,9 +2,11 @@
 //! writes, and time comes from the snapshot.
 
 pub mod access;
+pub mod brokers;
 pub mod change;
 pub mod consumer;
 pub mod counts;
+pub mod deletion;
 pub mod exchange;
 pub mod layout;
 #[cfg(test)]
@@ -25,4 +27,5 @@ pub mod snapshot;
 pub mod table;
 pub mod unrouted;
 pub mod user;
+pub mod vhost;
 pub mod warnings;

@@ -53,7 +53,7 @@ pub struct Model {
     pub queues: BTreeMap<String, Queue>,
     pub owners: BTreeMap<String, String>,
     pub fallbacks: BTreeSet<String>,
-    /// Those that pick a partition.
+    /// All others, such as those that pick a partition.
     pub exchanges: BTreeMap<String, Exchange>,
     /// A node that is down.
     pub absent: Option<String>,
@@ -195,8 +195,8 @@ impl Model {
                 self.bindings.retain(|row| row.source != name);
             }
             Change::DeclareExchange(exchange) => {
-                self.exchanges
-                    .insert(exchange.name.clone(), exchange.clone());
+                let entry = self.exchanges.entry(exchange.name.clone());
+                entry.or_insert_with(|| exchange.clone());
             }
             Change::DeleteExchange(name) => {
                 self.owners.remove(name);
@@ -243,7 +243,15 @@ impl Model {
             }
             Change::DeleteQueue(name) => self.delete(name),
             Change::ConfirmOwner { exchange, owner } => {
-                return self.owners.get(exchange) == owner.as_ref();
+                let snapshot = self.snapshot();
+                return snapshot.exchange(exchange).and_then(|row| row.owner()) == owner.as_deref();
+            }
+            Change::ConfirmRecord {
+                exchange,
+                arguments,
+            } => {
+                let snapshot = self.snapshot();
+                return snapshot.exchange(exchange).map(|row| &row.arguments) == Some(arguments);
             }
             Change::PutUser { user, password } => {
                 let entry = self.users.entry(user.clone()).or_default();

@@ -96,7 +96,6 @@ impl Simulation {
                 &snapshot,
                 &self.timers,
                 Duration::from_secs(self.broker.now - at),
-                false,
             ),
             None => queues::converge(&input, &snapshot, &self.timers),
         }

@@ -322,11 +322,15 @@ pub struct ExchangeRow {
 impl ExchangeRow {
     /// The alternate exchange that it was declared with.
     pub fn alternate(&self) -> Option<&str> {
-        self.arguments.get(ALTERNATE_ARGUMENT)?.as_str()
+        self.text(ALTERNATE_ARGUMENT)
     }
 
     pub fn owner(&self) -> Option<&str> {
-        self.arguments.get(OWNER_ARGUMENT)?.as_str()
+        self.text(OWNER_ARGUMENT)
+    }
+
+    pub fn text(&self, argument: &str) -> Option<&str> {
+        self.arguments.get(argument)?.as_str()
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 /// Values by name, in the order of their names. A snapshot has thousands with a few entries each, for
 /// which a map would take three times the room.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "BTreeMap<Box<str>, Value>")]
 pub struct Table(Box<[(Box<str>, Value)]>);
 

@@ -27,13 +27,15 @@ pub fn converge(exchange: &ExchangeName, was_counted: bool, snapshot: &Snapshot)
         }
     }
 
+    let keep = keep_exchange(exchange);
+    let may_have_existed = was_counted || snapshot.exchange(&keep).is_some();
     let absent = Vec::from_iter(snapshot.absent_nodes("garenne"));
     for queue in wanted.queues {
         let problem = match snapshot.queue(&queue.name) {
             Some(row) => layout::difference(&queue, row).map(|difference| {
                 Reason::ArgumentsDiffer.because(format!("{difference}: empty and delete it"))
             }),
-            None if was_counted && !absent.is_empty() => Some(Reason::NodeDown.because(format!(
+            None if may_have_existed && !absent.is_empty() => Some(Reason::NodeDown.because(format!(
                 "{} must wait for {}: a queue that is deleted and declared again while a node is \
                  away can lose messages. Start the node, or remove it from the cluster",
                 queue.name,
@@ -49,7 +51,6 @@ pub fn converge(exchange: &ExchangeName, was_counted: bool, snapshot: &Snapshot)
         }
     }
 
-    let keep = keep_exchange(exchange);
     for binding in wanted.bindings {
         let mut rows = snapshot.bindings_of("garenne").iter();
         let exists = rows.any(|row| {
@@ -88,7 +89,7 @@ mod tests {
         broker.absent = None;
         broker.apply(&Change::DeleteQueue(QUEUE.into()));
         broker.absent = Some("node".into());
-        let problem = reconcile(&mut broker, true).problem.unwrap();
+        let problem = reconcile(&mut broker, false).problem.unwrap();
         assert_eq!(problem.reason, Reason::NodeDown);
         assert_eq!(broker.publish("garenne.@keep.events", "a"), 0);
 

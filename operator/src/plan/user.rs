@@ -57,7 +57,7 @@ impl AppUser {
         limits: &Limits,
         transition: Transition,
     ) -> UserPlan {
-        if snapshot.definitions.users.is_none() {
+        if snapshot.definitions.users.is_none() || is_elsewhere(&self.name, snapshot) {
             return UserPlan::default();
         }
         let seen = snapshot.user(&self.name);
@@ -97,10 +97,19 @@ fn publishable(user: &User, limits: &Limits) -> Option<Pattern> {
     Some(allowed.cloned().collect())
 }
 
-/// Deletes the user if it is there.
+/// Deletes the user if it is there, and not another vhost's.
 pub fn removal(user: &str, snapshot: &Snapshot) -> Vec<Change> {
-    let found = snapshot.user(user);
+    let found = snapshot
+        .user(user)
+        .filter(|_| !is_elsewhere(user, snapshot));
     Vec::from_iter(found.map(|_| Change::DeleteUser(user.into())))
+}
+
+/// Users are the whole broker's. One that has permissions only in other vhosts may be that of a
+/// resource of the same name in another cluster.
+pub fn is_elsewhere(user: &str, snapshot: &Snapshot) -> bool {
+    let user = snapshot.user(user);
+    user.is_some_and(|user| user.in_other_vhosts && user.permissions.is_none())
 }
 
 /// The most that a user may hold, whatever its spec asks for.

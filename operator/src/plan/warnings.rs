@@ -5,16 +5,24 @@ use std::{
     time::Duration,
 };
 
-use garenne_crds::{status::Warning, topology::Role};
+use garenne_crds::{
+    ExchangeName,
+    annotations::DISMISS,
+    status::{BrokerStatus, Counts, Warning},
+    topology::{Role, dropped_queue, unrouted_queue},
+};
 
 use super::{
     policies::{self, Covered, Purpose},
     snapshot::Snapshot,
 };
-use crate::problem::some_of;
+use crate::{key::Key, problem::some_of};
 
 /// The members that the broker gives a new quorum queue, where it has the nodes.
 const REPLICAS: usize = 3;
+
+pub const UNROUTED_DROPPED: &str = "UnroutedDropped";
+const FORMER_BROKER: &str = "FormerBroker";
 
 /// The warnings about a consumer's queues.
 pub fn of_queues(consumer: &str, handler_timeout: Duration, snapshot: &Snapshot) -> Vec<Warning> {
@@ -69,6 +77,90 @@ pub fn unroutable(exchange: &str, snapshot: &Snapshot) -> Option<Warning> {
     Some(warning("UnroutableNotReported", message))
 }
 
+/// The warnings about the kept events of an exchange.
+pub fn of_unrouted(exchange: &ExchangeName, key: &Key, snapshot: &Snapshot) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    let dropped = snapshot.queue(&dropped_queue(exchange));
+    if dropped.is_some_and(|row| row.depth() > Some(0)) {
+        let message = format!(
+            "within the last hour, the oldest unrouted events were dropped, as they are kept for 7 \
+             days and up to 256 MiB. See the rest: kubectl garenne dead list eventexchange/{} -n {}",
+            key.name, key.namespace
+        );
+        warnings.push(warning("UnroutedOverflow", message));
+    }
+    if let Some(row) = snapshot.queue(&unrouted_queue(exchange)) {
+        let covered = Covered::new(Purpose::Plain(Role::Dead), row, Duration::ZERO, snapshot);
+        for (policy, harm) in covered.harms() {
+            let message = format!(
+                "the {policy} covers {}: {harm}. To exempt it, set its pattern to {}",
+                row.name,
+                policy.without_consumer("garenne")
+            );
+            warnings.push(warning("UnroutedAtRisk", message));
+        }
+    }
+    warnings
+}
+
+/// For an exchange whose `Drop` may be a default that the API server stored.
+pub fn unrouted_dropped(key: &Key) -> Warning {
+    let message = format!(
+        "onUnroutable is Drop, which was the default when this resource was made, so an event that \
+         no queue takes is lost. To keep those: kubectl patch eventexchange {} -n {} --type=merge \
+         -p '{{\"spec\":{{\"onUnroutable\":\"Keep\"}}}}'. If Drop is meant: {}",
+        key.name,
+        key.namespace,
+        key.annotate(DISMISS, UNROUTED_DROPPED)
+    );
+    warning(UNROUTED_DROPPED, message)
+}
+
+/// For the EventExchange at `key`.
+pub fn former_broker(broker: &BrokerStatus, key: &Key) -> Warning {
+    let message = format!(
+        "{} with {} pending, {} retrying, {} dead and {} unrouted at the last count. Nothing is \
+         moved, and pods that are still connected may add to it. Once that is settled: {}",
+        departure(broker),
+        broker.pending,
+        broker.retrying,
+        broker.dead,
+        broker.unrouted,
+        key.annotate(DISMISS, &broker.address)
+    );
+    warning(FORMER_BROKER, message)
+}
+
+/// The same for a consumer of that EventExchange. `counts` are its last ones, which count only
+/// until one of its `earlier` warnings has them.
+pub fn left_behind(
+    broker: &BrokerStatus,
+    key: &Key,
+    counts: Counts,
+    earlier: &[Warning],
+) -> Warning {
+    let departure = departure(broker);
+    if let Some(known) = earlier.iter().find(|it| it.message.starts_with(&departure)) {
+        return known.clone();
+    }
+    let [pending, retrying, dead] = [counts.pending, counts.retrying, counts.dead]
+        .map(|count| count.map_or("unknown".into(), |count| count.to_string()));
+    let message = format!(
+        "{departure} with these last counts of this consumer: pending {pending}, retrying \
+         {retrying}, dead {dead}. Nothing is moved. The EventExchange {key} says how to dismiss this"
+    );
+    warning(FORMER_BROKER, message)
+}
+
+fn departure(broker: &BrokerStatus) -> String {
+    let time = broker
+        .left_at
+        .as_ref()
+        .map(|time| time.0)
+        .unwrap_or_default();
+    format!("the broker at {} was replaced at {time},", broker.address)
+}
+
 /// The known faults, of the queues' logs and of the dead-lettering that every retry comes back by,
 /// need several nodes.
 pub fn broker_version(snapshot: &Snapshot) -> Option<Warning> {
@@ -105,7 +197,7 @@ fn few_replicas(consumer: &str, snapshot: &Snapshot) -> Option<Warning> {
     (!names.is_empty()).then(|| warning("FewReplicas", message))
 }
 
-fn warning(reason: &str, message: String) -> Warning {
+pub fn warning(reason: &str, message: String) -> Warning {
     let mut warning = Warning::default();
     warning.reason = reason.into();
     warning.message = message;

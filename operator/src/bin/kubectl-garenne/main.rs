@@ -4,6 +4,7 @@ mod completion;
 mod dead;
 mod diff;
 mod input;
+mod orphans;
 mod output;
 mod peek;
 mod plan;
@@ -47,6 +48,8 @@ enum Verb {
     Status(status::Arguments),
     #[command(subcommand)]
     Dead(Box<dead::Verb>),
+    #[command(subcommand)]
+    Orphans(orphans::Verb),
     Ui(ui::Arguments),
     Peek(peek::Arguments),
     Publish(publish::Arguments),
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
     match verb {
         Verb::Status(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Dead(verb) => on_cluster(&options, async |it| verb.run(it).await),
+        Verb::Orphans(verb) => on_cluster(&options, async |it| verb.run(it).await),
         Verb::Ui(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Peek(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Publish(arguments) => on_cluster(&options, async |it| arguments.run(it).await),

@@ -163,13 +163,35 @@ fn remarks(entry: &Entry) -> Vec<String> {
             entry.namespace
         ));
     }
+    if let Some(unrouted @ 1..) = entry.unrouted {
+        lines.push(format!(
+            "{resource} keeps {} that no queue took: kubectl garenne dead list eventexchange/{} -n {}",
+            count(unrouted, "event"),
+            entry.name,
+            entry.namespace
+        ));
+    }
     for deleted in &entry.deleted_consumers {
+        let name = &deleted.name;
+        if let Some(until) = deleted.bound_until {
+            lines.push(format!(
+                "{resource} keeps the queues of the deleted consumer {name} bound until {until}: \
+                 applied again by then, it misses nothing"
+            ));
+        }
+        if let Some(waiting @ 1..) = deleted.waiting {
+            lines.push(format!(
+                "{resource} keeps {} of the deleted consumer {name}: apply it again, or destroy \
+                 them: kubectl garenne orphans delete {name} -n {}",
+                count(waiting, "unhandled event"),
+                entry.namespace
+            ));
+        }
         if let Some(dead @ 1..) = deleted.dead {
             lines.push(format!(
                 "{resource} keeps {} of the deleted consumer {name}: kubectl garenne dead list {name} -n {}",
                 count(dead, "dead letter"),
-                entry.namespace,
-                name = deleted.name
+                entry.namespace
             ));
         }
     }

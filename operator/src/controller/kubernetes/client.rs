@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    api::core::v1::{Namespace, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, Patch, PatchParams},
@@ -33,6 +36,10 @@ pub enum EventReason {
     DeadLetters,
     Blocked,
     LeftBehind,
+    OrphansDeleted,
+    TookOver,
+    BrokerChanged,
+    Unrouted,
 }
 
 pub struct Kubernetes {
@@ -121,6 +128,37 @@ impl Kubernetes {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Removes an annotation, unless the object has changed since it was `seen`.
+    pub async fn remove_annotation(
+        &self,
+        object: &ObjectReference,
+        seen: &ObjectMeta,
+        annotation: &str,
+    ) -> Result<()> {
+        let remove = async || {
+            let (api, name) = self.api(object);
+            let metadata = json!({"resourceVersion": seen.resource_version, "annotations": {annotation: null}});
+            let patch = Patch::Merge(json!({"metadata": metadata}));
+            api.patch_metadata(name, &PatchParams::default(), &patch)
+                .await
+        };
+        match self.call(remove).await {
+            Err(error) if !matches!(code(&error), Some(404 | 409)) => {
+                Err(failed("remove an annotation", &error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What tells this cluster from any other, a restore of its resources included.
+    pub async fn cluster_id(&self) -> Result<String> {
+        let namespaces = Api::<Namespace>::all(self.client.clone());
+        let found = self.call(|| namespaces.get_metadata("kube-system")).await;
+        let what = "read the namespace kube-system, whose uid stands in for --cluster-id";
+        let namespace = found.map_err(|error| failed(what, &error))?;
+        Ok(namespace.metadata.uid.unwrap_or_default())
     }
 
     /// Records an Event, and logs it. Failing to record it stops nothing: a namespace that is going

@@ -158,7 +158,11 @@ impl<K: Namespaced> Store<K> {
     fn put(&self, mut object: DeserializeGuard<K>) -> Option<(Key, Arc<Trigger>)> {
         // They are most of an object's size.
         object.meta_mut().managed_fields = None;
-        object.meta_mut().annotations = None;
+        let annotations = &mut object.meta_mut().annotations;
+        for all in annotations.iter_mut() {
+            all.retain(|name, _| name.starts_with(garenne_crds::annotations::PREFIX));
+        }
+        annotations.take_if(|all| all.is_empty());
         let key = Key::of(object.meta());
         let Contents { entries, claims } = &mut *locked(&self.contents);
         let new = !entries.contains_key(&key);
@@ -168,8 +172,10 @@ impl<K: Namespaced> Store<K> {
         });
         // Deleting raises the generation too. A write of status or of a finalizer does not, and
         // wakes nobody.
-        let version =
-            |object: &DeserializeGuard<K>| (object.meta().uid.clone(), object.meta().generation);
+        let version = |object: &DeserializeGuard<K>| {
+            let meta = object.meta();
+            (meta.uid.clone(), meta.generation, meta.annotations.clone())
+        };
         if !new && entry.object.as_deref().map(version) != Some(version(&object)) {
             entry.trigger.spec_changed.notify_one();
         }

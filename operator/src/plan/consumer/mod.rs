@@ -4,11 +4,11 @@ mod permissions;
 #[cfg(test)]
 mod tests;
 
-use std::{mem::take, time::Duration};
+use std::time::Duration;
 
 use garenne_crds::{
-    ConsumedEvent, ConsumerName, Delivery, EventConsumerSpec, ExchangeName, Format, QueueType,
-    TypeName,
+    ConsumedEvent, ConsumerName, DeletionPolicy, Delivery, EventConsumerSpec, ExchangeName, Format,
+    QueueType, TypeName,
     binding::{Binding, Routing},
     status::{EventConsumerStatus, EventStatus},
     topology::{Topology, consumer_exchange},
@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use super::{
     access::Access,
     change::Change,
+    deletion::{self, Record},
     ownership::{self, Candidate, CurrentOwner, Ownership},
     peers::Peers,
     policies,
@@ -85,14 +86,6 @@ pub struct Served {
     pub events: Vec<EventStatus>,
 }
 
-/// How far a deletion has come.
-#[derive(Clone, Copy)]
-pub struct Deletion {
-    pub waited: Duration,
-    /// This is the last attempt.
-    pub overdue: bool,
-}
-
 impl Consumer<'_> {
     pub fn converge(&self, user: &AppUser, peers: &Peers, snapshot: &Snapshot) -> ConsumerPlan {
         let (ownership, timers) = self.ownership(peers, snapshot);
@@ -140,7 +133,14 @@ impl Consumer<'_> {
             changes.append(&mut user.changes);
         }
         let mut served = None;
+        let mut resuming = None;
         if obstacle.is_none() {
+            // A sweep may have run since the snapshot, so only the next plan can make it Ready.
+            let record = deletion::record_name(self.name);
+            if snapshot.exchange(&record).is_some() {
+                changes.push(Change::DeleteExchange(record));
+                resuming = Some(Reason::Resuming.because("taking its queues back"));
+            }
             if renews {
                 let renewal = Ownership::Replace(Some(self.owner()));
                 changes.extend(renewal.changes(self.name, &self.owner()));
@@ -158,38 +158,51 @@ impl Consumer<'_> {
             drops_permission: user.pending.has_dropped,
             queues,
             served,
-            problem: obstacle.or(denial).or(waiting).or(user.pending.problem),
+            problem: obstacle
+                .or(denial)
+                .or(resuming)
+                .or(waiting)
+                .or(user.pending.problem),
         }
     }
 
-    /// Plans its deletion, with all the changes in `changes`.
-    pub fn clean_up(&self, user: &str, snapshot: &Snapshot, deletion: Deletion) -> QueuePlan {
+    /// The changes of its finalizer. What takes longer is left to the sweep of its record.
+    pub fn clean_up(&self, user: &str, snapshot: &Snapshot, now: Timestamp) -> Vec<Change> {
         let owner = self.owner();
         let has_queues = snapshot.all_queues(self.name).next().is_some();
         let ownership = match snapshot.exchange(&consumer_exchange(self.name)) {
             Some(exchange) => (exchange.owner() == Some(&owner)).then_some(Ownership::Owned),
             None => (self.status.owns_queues && has_queues).then_some(Ownership::Take),
         };
+        let mut changes = user::removal(user, snapshot);
         // A resource that does not own the queues deletes none.
-        let mut plan = QueuePlan::default();
-        if let Some(ownership) = ownership {
-            let mut events = self.status.events.iter();
-            let polls = events.any(|event| event.delivery == Delivery::AtMostOnce);
-            let is_polled = polls && snapshot.consuming_connections(user) > Some(0);
-            let input = self.queue_input(&ownership, snapshot);
-            plan = queues::clean_up(&input, snapshot, self.timers, deletion.waited, is_polled);
-            plan.changes = [
-                ownership.changes(self.name, &owner),
-                take(&mut plan.revocations),
-                take(&mut plan.changes),
-            ]
-            .concat();
+        let Some(ownership) = ownership else {
+            return changes;
+        };
+        let input = self.queue_input(&ownership, snapshot);
+        if !queues::are_cleaned_up(&input, snapshot) {
+            return changes;
         }
-        // The user goes last, so that pods which are being stopped can settle what they hold.
-        if !plan.unfinished || deletion.overdue {
-            plan.changes.extend(user::removal(user, snapshot));
+
+        let grace_period = match self.spec.deletion_policy {
+            DeletionPolicy::Delete => Duration::ZERO,
+            _ => self.spec.deletion_grace_period.as_duration(),
+        };
+        let record = Record {
+            consumer: self.name.clone(),
+            owner: owner.clone(),
+            until: now + grace_period,
+            spec: self.spec.clone(),
+            served: input.in_status.keys().map(ToString::to_string).collect(),
+        };
+        changes.extend(ownership.changes(self.name, &owner));
+        if !grace_period.is_zero() {
+            changes.push(record.write());
+            return changes;
         }
-        plan
+        let plan = queues::clean_up(&input, snapshot, &Timers::default(), Duration::ZERO);
+        changes.extend(plan.unfinished.then(|| record.write()));
+        [changes, plan.revocations, plan.changes].concat()
     }
 
     fn owner(&self) -> String {
@@ -214,19 +227,18 @@ impl Consumer<'_> {
     }
 
     fn queue_input(&self, ownership: &Ownership, snapshot: &Snapshot) -> QueueInput<'_> {
-        let with_queues = snapshot.queues_of(self.name).map(|(name, ..)| name);
-        let bound = ordered::bound_entries(self.name, snapshot).map(|(name, _)| name);
-        let types = self.spec.types().cloned().chain(with_queues).chain(bound);
-        let denied = types.filter(|name| !self.access.may_consume(name));
-        let entries = self.status.events.iter().filter_map(EventStatus::entry);
-        let in_status = entries.map(|entry| (entry.event_type.clone(), entry));
+        let in_status = self.status.events.iter().filter_map(EventStatus::entry);
+        let may_consume = |name: &TypeName| self.access.may_consume(name);
         QueueInput {
-            name: self.name,
-            spec: self.spec,
-            exchange: self.exchange,
-            denied: denied.collect(),
-            in_status: in_status.collect(),
             exchange_is_new: *ownership != Ownership::Owned,
+            ..QueueInput::new(
+                self.name,
+                self.spec,
+                self.exchange,
+                in_status,
+                may_consume,
+                snapshot,
+            )
         }
     }
 

@@ -5,8 +5,8 @@
 
 use garenne_crds::topology::{OrderedQueues, Role};
 
-use super::{QueueInput, QueuePlan, ordered, planner::Planner};
-use crate::plan::{change::Change, retire::Timers, snapshot::Snapshot};
+use super::{QueueInput, QueuePlan, ordered, planner::Planner, unbind_denied};
+use crate::plan::{retire::Timers, snapshot::Snapshot};
 
 /// The plan that only reports them and enforces `access`, if there are any.
 pub fn obstacle(input: &QueueInput, snapshot: &Snapshot) -> Option<QueuePlan> {
@@ -39,14 +39,8 @@ pub fn obstacle(input: &QueueInput, snapshot: &Snapshot) -> Option<QueuePlan> {
         return None;
     }
 
-    let shared = ordered::bound_entries(input.name, snapshot);
-    let shared = shared.filter(|(entry, _)| input.denied.contains(entry));
-    let denied = input.denied.iter();
-    let own = denied.flat_map(|entry| of_types.event_bindings(&of_types.queues(entry)));
-    let rows = shared.map(|(_, row)| row).chain(own);
-    let rows = rows.filter(|row| row.source == **input.exchange);
     Some(QueuePlan {
-        revocations: rows.cloned().map(Change::Unbind).collect(),
+        revocations: unbind_denied(input, snapshot),
         differences,
         ..QueuePlan::default()
     })

@@ -35,7 +35,28 @@ pub struct QueueInput<'a> {
     pub exchange_is_new: bool,
 }
 
-impl QueueInput<'_> {
+impl<'a> QueueInput<'a> {
+    pub fn new(
+        name: &'a ConsumerName,
+        spec: &'a EventConsumerSpec,
+        exchange: &'a ExchangeName,
+        in_status: impl Iterator<Item = ConsumedEvent>,
+        may_consume: impl Fn(&TypeName) -> bool,
+        snapshot: &Snapshot,
+    ) -> Self {
+        let with_queues = snapshot.queues_of(name).map(|(name, ..)| name);
+        let bound = ordered::bound_entries(name, snapshot).map(|(name, _)| name);
+        let types = spec.types().cloned().chain(with_queues).chain(bound);
+        Self {
+            name,
+            spec,
+            exchange,
+            denied: types.filter(|name| !may_consume(name)).collect(),
+            in_status: in_status.map(|it| (it.event_type.clone(), it)).collect(),
+            exchange_is_new: false,
+        }
+    }
+
     fn was_served(&self) -> bool {
         !self.in_status.is_empty()
     }
@@ -80,7 +101,7 @@ pub fn converge(input: &QueueInput, snapshot: &Snapshot, timers: &Timers) -> Que
     }
     for event_type in planner.known_types() {
         if input.spec.types().all(|current| *current != event_type) {
-            let step = planner.step(&event_type, false);
+            let step = planner.step(&event_type);
             planner.hand_over(&event_type);
             planner.retire(&event_type, step, true);
         }
@@ -88,23 +109,39 @@ pub fn converge(input: &QueueInput, snapshot: &Snapshot, timers: &Timers) -> Que
     planner.finish()
 }
 
-/// Plans for a consumer that was deleted `waited` ago.  `polled` says that pods are connected which
-/// take messages without subscribing.
+/// Whether deleting the consumer is to do anything to the queues of its name.
+pub fn are_cleaned_up(input: &QueueInput, snapshot: &Snapshot) -> bool {
+    let deletes = matches!(
+        input.spec.deletion_policy,
+        DeletionPolicy::Delete | DeletionPolicy::DeleteIfEmpty
+    );
+    deletes && leftovers::obstacle(input, snapshot).is_none()
+}
+
+/// Unbinds the entries that `access` denies.
+pub fn unbind_denied(input: &QueueInput, snapshot: &Snapshot) -> Vec<Change> {
+    let timers = Timers::default();
+    let of_types = Planner::new(input, snapshot, &timers);
+    let shared = ordered::bound_entries(input.name, snapshot);
+    let shared = shared.filter(|(entry, _)| input.denied.contains(entry));
+    let denied = input.denied.iter();
+    let own = denied.flat_map(|entry| of_types.event_bindings(&of_types.queues(entry)));
+    let rows = shared.map(|(_, row)| row).chain(own);
+    let rows = rows.filter(|row| row.source == **input.exchange);
+    rows.cloned().map(Change::Unbind).collect()
+}
+
+/// Plans for a deleted consumer whose grace period ended `waited` ago.
 pub fn clean_up(
     input: &QueueInput,
     snapshot: &Snapshot,
     timers: &Timers,
     waited: Duration,
-    polled: bool,
 ) -> QueuePlan {
-    let policy = input.spec.deletion_policy;
-    let deletes = matches!(
-        policy,
-        DeletionPolicy::Delete | DeletionPolicy::DeleteIfEmpty
-    );
-    if !deletes || leftovers::obstacle(input, snapshot).is_some() {
+    if !are_cleaned_up(input, snapshot) {
         return QueuePlan::default();
     }
+    let policy = input.spec.deletion_policy;
     if let Some(layout) = OrderedQueues::new(input.name, input.spec) {
         return ordered::clean_up(input, &layout, snapshot, timers, waited);
     }
@@ -131,10 +168,10 @@ pub fn clean_up(
             );
             left -= queues.len();
         } else if !queues.is_empty() {
-            let step = planner.step(&event_type, polled);
+            let step = planner.step(&event_type);
             planner.unbind_events(&queues);
             planner.retire(&event_type, step, false);
-            let is_used = polled || queues.iter().any(|row| row.consumers > Some(0));
+            let is_used = queues.iter().any(|row| row.consumers > Some(0));
             let is_bound = !planner.event_bindings(&queues).is_empty();
             waiting |= deletion_waits(step, waited, is_used, is_bound);
             if step == Step::Delete {

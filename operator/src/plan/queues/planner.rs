@@ -124,10 +124,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn step(&mut self, event_type: &TypeName, polled: bool) -> Step {
+    pub fn step(&mut self, event_type: &TypeName) -> Step {
         let queues = self.queues(event_type);
-        let mut observed = self.observe(&queues, &self.with_role(event_type, Role::Retry));
-        observed.subscribed |= polled;
+        let observed = self.observe(&queues, &self.with_role(event_type, Role::Retry));
         next_step(observed, self.quiet_time(observed, &queues))
     }
 

@@ -1,3 +1,4 @@
+mod deletion;
 mod ordered;
 
 use garenne_crds::binding::Kind;
@@ -5,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::plan::{
+    deletion::Circumstances,
     model::{Model, exchange_spec, scope, spec},
     password::Password,
     peers::Namesake,
@@ -22,8 +24,6 @@ struct Fixture {
     grant: Value,
     peers: Peers,
     timers: Timers,
-    /// The seconds since it was deleted.
-    deleted_for: u64,
 }
 
 impl Fixture {
@@ -35,7 +35,6 @@ impl Fixture {
             grant,
             peers: Peers::default(),
             timers: Timers::default(),
-            deleted_for: 0,
         }
     }
 
@@ -93,6 +92,55 @@ impl Fixture {
             self.status.events = served.events.clone();
         }
         plan
+    }
+
+    /// A new resource of the same name.
+    fn anew(&self, fields: Value) -> Self {
+        Self {
+            broker: self.broker.clone(),
+            ..Self::new(fields, self.grant.clone())
+        }
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::UNIX_EPOCH + Duration::from_secs(self.broker.now)
+    }
+
+    /// Runs its finalizer.
+    fn delete(&mut self) {
+        let changes = self.plan(|it, user, snapshot| it.clean_up(&user.name, snapshot, self.now()));
+        assert!(changes.iter().all(|change| self.broker.apply(change)));
+        self.timers = Timers::default();
+    }
+
+    /// What its EventExchange would do now. `None` if there is no record.
+    fn plan_sweep(&self, is_gone: bool) -> Option<QueuePlan> {
+        self.plan(|it, _, snapshot| {
+            let circumstances = Circumstances {
+                exchange: it.exchange,
+                access: Some(it.access),
+                is_gone,
+                now: self.now(),
+                timers: &self.timers,
+            };
+            Some(Record::of("billing", snapshot)?.sweep(&circumstances, snapshot))
+        })
+    }
+
+    /// Lets these seconds pass after its deletion. Gives whether the sweep has ended.
+    fn sweep(&mut self, seconds: u64) -> bool {
+        for _ in 0..seconds / 5 {
+            if let Some(plan) = self.plan_sweep(true) {
+                let is_applied = plan.changes.iter().all(|it| self.broker.apply(it));
+                self.timers = if is_applied {
+                    plan.timers
+                } else {
+                    Timers::default()
+                };
+            }
+            (0..5).for_each(|_| self.broker.tick());
+        }
+        self.plan_sweep(true).is_none()
     }
 
     fn read_permission(&self) -> &str {

@@ -39,30 +39,6 @@ impl Fixture {
         let consumer = self.reconcile().served.unwrap().binding.consumer.unwrap();
         Vec::from_iter(consumer.events.iter().map(|it| it.event_type.to_string()))
     }
-
-    /// Gives whether its deletion has ended within these seconds.
-    fn delete(&mut self, seconds: u64) -> bool {
-        (0..seconds / 5).any(|_| {
-            let deletion = Deletion {
-                waited: Duration::from_secs(self.deleted_for),
-                overdue: false,
-            };
-            let plan = self.plan(|it, user, snapshot| it.clean_up(&user.name, snapshot, deletion));
-            let is_applied = plan.changes.iter().all(|it| self.broker.apply(it));
-            self.timers = plan.timers;
-            self.deleted_for += 5;
-            (0..5).for_each(|_| self.broker.tick());
-            is_applied && !plan.unfinished
-        })
-    }
-
-    /// A new resource of the same name.
-    fn anew(&self, fields: Value) -> Self {
-        Self {
-            broker: self.broker.clone(),
-            ..Self::new(fields, self.grant.clone())
-        }
-    }
 }
 
 #[test]
@@ -201,13 +177,15 @@ fn a_deletion_takes_all_queues_or_none_and_none_while_a_node_is_away() {
     ] {
         let mut fields = fields(&["a"], 2);
         fields["deletionPolicy"] = json!(policy);
+        fields["deletionGracePeriod"] = json!("0s");
         let mut fixture = ready(fields);
         fixture.fill(filled, 1);
         fixture.broker.absent = Some("node".into());
-        assert_eq!(fixture.delete(100), !goes, "{filled}");
+        fixture.delete();
+        assert_eq!(fixture.sweep(100), !goes, "{filled}");
         assert_eq!(fixture.route("a", 1), [""; 0]);
         fixture.broker.absent = None;
-        assert!(fixture.delete(60));
+        assert!(fixture.sweep(60));
         let broker = &fixture.broker;
         let left = [
             broker.queues.len(),
@@ -255,7 +233,8 @@ fn queues_that_were_made_for_another_order_stall_a_new_resource_which_leaves_the
         let problem = fixture.reconcile().problem.unwrap();
         assert_eq!(problem.reason, Reason::ArgumentsDiffer);
         assert!(problem.message.contains(said), "{problem}");
-        assert!(fixture.delete(5));
+        fixture.delete();
+        assert!(fixture.sweep(5));
         assert_eq!(fixture.broker.bindings, before.broker.bindings, "{said}");
         assert!(fixture.broker.queues.keys().eq(before.broker.queues.keys()));
 

@@ -73,7 +73,7 @@ pub fn converge(
     plan
 }
 
-/// Plans for a consumer that was deleted `waited` ago. Its queues go together, or stay together.
+/// Plans for a deleted consumer, whose queues go together or stay together.
 pub fn clean_up(
     input: &QueueInput,
     layout: &OrderedQueues,
