@@ -83,6 +83,25 @@ tests:
                 EventConsumer shop/billing has 7 left pending.
                 Its pods are down or have no handler for the type, or it is suspended.
 
+  - name: a consumer that was pruned under traffic alerts long before its grace period ends
+    interval: 1m
+    input_series:
+      - series: garenne_orphan_messages{namespace="platform", name="events", consumer="billing", type="placed", role="work"}
+        values: 1+1x20
+      - series: garenne_orphan_messages{namespace="platform", name="events", consumer="idle", type="placed", role="work"}
+        values: 0+0x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GarenneBacklogWithoutConsumer}
+      - eval_time: 10m
+        alertname: GarenneBacklogWithoutConsumer
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: platform, consumer: billing, type: placed}
+            exp_annotations:
+              summary: Events wait, and no pod takes them.
+              description: >-
+                The deleted consumer billing has 11 placed pending.
+                Apply it again, or run: kubectl garenne orphans delete billing -n platform
+
   - name: retries alert when they stay, but not when they are few, brief or draining
     interval: 1m
     input_series:

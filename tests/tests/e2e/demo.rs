@@ -46,7 +46,14 @@ async fn the_demo_replays_its_dead_letter_and_leaves_nothing_behind() {
     demo.wait_for_line("secret/rabbitmq created").await;
     demo.wait_for_line("ordering 3").await;
     demo.wait_for_line("CARD_DECLINED").await;
+    demo.wait_for_line("kubectl delete eventconsumer billing")
+        .await;
     let story = demo.wait().await.success();
+    assert!(
+        story.contains("deleted consumer billing bound until"),
+        "{story}"
+    );
+    assert!(story.contains("and billing missed 0."), "{story}");
     let retrying =
         |row: &str| row.starts_with("billing ") && row.split_whitespace().nth(5) == Some("1");
     assert!(story.lines().any(retrying), "{story}");

@@ -367,6 +367,18 @@ fn cases() -> Vec<Case> {
         &["25m1s", "0s", "1h"],
         "spec.handlerTimeout|at most 25m",
     );
+    row(
+        CONSUMER,
+        "deletionGracePeriod: @",
+        &["0s", "90m", "168h"],
+        "",
+    );
+    row(
+        CONSUMER,
+        "deletionGracePeriod: @",
+        &["168h1s"],
+        "spec.deletionGracePeriod|at most 168h",
+    );
     row(CONSUMER, "suspend: @", &["true", "False", "yes", "OFF"], "");
     row(
         CONSUMER,
@@ -450,7 +462,7 @@ fn cases() -> Vec<Case> {
         &["{}", "{secretRef: {name: s}, caSecretRef: {}}"],
         "spec.broker",
     );
-    row(EXCHANGE, "onUnroutable: @", &["Fail"], "");
+    row(EXCHANGE, "onUnroutable: @", &["Keep", "Drop", "Fail"], "");
     row(
         EXCHANGE,
         "onUnroutable: @",

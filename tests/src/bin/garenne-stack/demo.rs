@@ -66,7 +66,54 @@ pub async fn run_demo() {
     handled(&billing, 1).await;
     watch_until(&sandbox, &billing, &["0", "0", "0"]).await;
 
-    narrate("All four orders are billed. `make playground` leaves this stack running for you.");
+    prune_and_restore(&sandbox, &billing).await;
+
+    narrate("Every order is billed. `make playground` leaves this stack running for you.");
+}
+
+async fn prune_and_restore(sandbox: &Sandbox, billing: &Process) {
+    narrate("Orders now come each second, and a GitOps tool prunes billing by mistake.");
+    prompt("ordering &");
+    let ordering = Process::spawn(&mut sandbox.example("ordering"));
+    let placed = || ordering.lines_with("published ");
+    let place = async |more: usize| {
+        let count = placed().len() + more;
+        ordering
+            .wait_until("orders are placed", async || placed().len() >= count)
+            .await;
+    };
+    place(2).await;
+    sandbox.show("kubectl delete eventconsumer billing").await;
+    place(6).await;
+    sandbox.show("kubectl garenne status").await;
+
+    narrate("Its queues are still bound. Applied again, it finds every order.");
+    sandbox
+        .show(&format!("kubectl apply -f {MANIFESTS}/billing.yaml"))
+        .await;
+    sandbox
+        .show("kubectl wait eventconsumer billing --for=condition=Ready --timeout=100s")
+        .await;
+    sandbox.mount_bindings(&mut BTreeMap::new()).await;
+    place(2).await;
+    prompt("kill $!");
+    ordering.terminate().await.success();
+    let placed = placed();
+    let missed = || {
+        let ids = placed
+            .iter()
+            .filter_map(|line| line.strip_prefix("published "));
+        ids.filter(|id| billing.lines_with(&format!("handled {id}")).is_empty())
+            .count()
+    };
+    billing
+        .wait_until("it handles every order", async || missed() == 0)
+        .await;
+    println!(
+        "{} orders were placed meanwhile, and billing missed {}.",
+        placed.len(),
+        missed()
+    );
 }
 
 /// Gives the application and its sidecar.

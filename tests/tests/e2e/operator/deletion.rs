@@ -9,10 +9,15 @@ use super::scene::*;
 async fn delete_if_empty_deletes_only_what_is_empty_and_unused_and_leftovers_come_back() {
     let scene = Scene::start().await;
     let home = &scene.home;
-    scene.consumer("idle", &["empty"], json!({})).await;
+    let at_once = json!({"deletionGracePeriod": "0s"});
+    scene.consumer("idle", &["empty"], at_once).await;
     let types = ["t-dead", "t-empty", "t-held", "t-used", "t-waiting"];
     scene
-        .consumer("billing", &types, json!({"retry": {"delays": ["1h"]}}))
+        .consumer(
+            "billing",
+            &types,
+            json!({"retry": {"delays": ["1h"]}, "deletionGracePeriod": "0s"}),
+        )
         .await;
     scene
         .publish("garenne.billing", "dead.t-dead", "dead")
@@ -33,9 +38,13 @@ async fn delete_if_empty_deletes_only_what_is_empty_and_unused_and_leftovers_com
 
     home.delete(CONSUMER, "billing").await;
     home.delete(CONSUMER, "idle").await;
-    unready(home, CONSUMER, "billing", "Reconciling", "Deleting").await;
     gone(home, CONSUMER, "billing").await;
     gone(home, CONSUMER, "idle").await;
+    event(home, "events", "LeftBehind", "billing.t-dead").await;
+    eventually_eq("the empty one goes", None, async || {
+        scene.owner("idle").await
+    })
+    .await;
 
     let kept = ["dead", "held", "used", "waiting"]
         .map(|it| ["", ".dead", ".retry"].map(|end| format!("billing.t-{it}{end}")));
@@ -55,7 +64,6 @@ async fn delete_if_empty_deletes_only_what_is_empty_and_unused_and_leftovers_com
         (true, None)
     );
     assert!(!scene.has_user(&user(home, "consumer", "billing")).await);
-    event(home, "billing", "LeftBehind", "billing.t-dead").await;
     let orphans = async || {
         let orphans = status(home, EXCHANGE, "events").await["orphans"].take();
         json!([
@@ -130,7 +138,8 @@ async fn retain_leaves_everything_delete_nothing_and_who_never_owned_the_queues_
 }
 
 async fn apply_both_kinds(scene: &Scene) {
-    scene.consumer("billing", &["a"], json!({})).await;
+    let at_once = json!({"deletionGracePeriod": "0s"});
+    scene.consumer("billing", &["a"], at_once).await;
     scene.publisher("ordering", &["a"]).await;
     scene.publish("events", "a", "kept").await;
 }

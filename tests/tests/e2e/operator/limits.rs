@@ -84,10 +84,11 @@ async fn a_type_that_is_half_made_and_then_reverted_is_retired() {
     scene.consumer("billing", &["a"], json!({})).await;
     let before = scene.queue_names().await;
     let limit = format!("vhost-limits/{}/max-queues", encode(scene.vhost.name()));
+    let room = scene.vhost.queues().await.len() + 2;
     scene
         .vhost
         .management()
-        .put(&limit, json!({"value": 5}))
+        .put(&limit, json!({"value": room}))
         .await;
     let both = scene.spec(&["a", "b"], json!({}));
     home.apply_spec(CONSUMER, "billing", both).await;

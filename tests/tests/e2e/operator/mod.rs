@@ -1,6 +1,8 @@
 //! The operator's binary, under the chart's ServiceAccount, between the real API server and a real
 //! broker.
 
+mod brokers;
+mod clusters;
 mod counts;
 mod credentials;
 mod deletion;
@@ -13,6 +15,7 @@ mod permissions;
 mod pod;
 mod policies;
 mod problems;
+mod pruning;
 mod released;
 mod revocation;
 mod running;
@@ -20,4 +23,5 @@ mod scene;
 mod tenants;
 mod topology;
 mod traffic;
+mod unrouted;
 mod wildcards;

@@ -25,10 +25,15 @@ pub async fn stop_sampling(broker: &Broker) {
 
 /// `call` is `suspend` or `resume`.
 pub async fn signal_queue(broker: &Broker, vhost: &Vhost, queue: &str, call: &str) {
+    eval_on_queue(broker, vhost, queue, &format!("sys:{call}(Pid)")).await;
+}
+
+/// In `code`, `Pid` is the queue's process.
+async fn eval_on_queue(broker: &Broker, vhost: &Vhost, queue: &str, code: &str) {
     let vhost = vhost.name();
     let code = format!(
         "{{ok, Q}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<\"{vhost}\">>, queue, \
-         <<\"{queue}\">>)), sys:{call}(amqqueue:get_pid(Q))."
+         <<\"{queue}\">>)), Pid = whereis(element(1, amqqueue:get_pid(Q))), {code}."
     );
     broker.ctl(&["eval", &code]).await;
 }
@@ -43,7 +48,8 @@ async fn while_a_node_is_away_no_queue_is_deleted_and_no_name_is_declared_again(
     let destroy = || json!({"deletionPolicy": "Delete"});
     scene.consumer("delays", &["a"], delays("1s")).await;
     scene.consumer("types", &["b", "c"], json!({})).await;
-    scene.consumer("emptied", &["b"], json!({})).await;
+    let at_once = json!({"deletionGracePeriod": "0s"});
+    scene.consumer("emptied", &["b"], at_once).await;
     scene.consumer("destroyed", &["b"], destroy()).await;
     scene.consumer("drifted", &["d"], json!({})).await;
     let ordered = json!({"ordering": {}, "deletionPolicy": "Delete"});
@@ -73,7 +79,11 @@ async fn while_a_node_is_away_no_queue_is_deleted_and_no_name_is_declared_again(
         ("destroyed", "b"),
         ("ordered", "@ordered.0"),
     ] {
-        let message = unready(home, CONSUMER, name, "Reconciling", "Deleting").await;
+        gone(home, CONSUMER, name).await;
+        let message = scene
+            .plugin(&format!("orphans delete {name} --yes"))
+            .await
+            .failure();
         assert_says(&message, &[&nodes[2].name()]);
         let event_binding = format!("events b {name}.{queue}");
         assert!(!scene.bindings().await.contains(&event_binding));
@@ -88,8 +98,10 @@ async fn while_a_node_is_away_no_queue_is_deleted_and_no_name_is_declared_again(
     nodes[2].restart().await;
     home.ready(CONSUMER, "drifted").await;
     for name in ["destroyed", "ordered"] {
-        gone(home, CONSUMER, name).await;
-        assert_eq!(queues_of(&scene, name).await, [""; 0]);
+        eventually_eq("its queues go", [""; 0], async || {
+            queues_of(&scene, name).await
+        })
+        .await;
     }
     scene.consumer("destroyed", &["b"], destroy()).await;
     let settled = ["delays.a", "delays.a.dead", "delays.a.retry.2s"];
@@ -106,7 +118,10 @@ async fn while_a_node_is_away_no_queue_is_deleted_and_no_name_is_declared_again(
     eventually_eq("every retry comes back", all, async || pod.handled("a")).await;
     scene.publish("events", "b", "new").await;
     assert_eq!(scene.drain("destroyed.b").await, ["new"]);
-    gone(home, CONSUMER, "emptied").await;
+    eventually_eq("the empty queues go", [""; 0], async || {
+        queues_of(&scene, "emptied").await
+    })
+    .await;
     eventually_eq("the removed type goes", 3, async || {
         queues_of(&scene, "types").await.len()
     })
@@ -122,7 +137,8 @@ async fn while_a_node_is_away_no_queue_is_deleted_and_no_name_is_declared_again(
     assert_eq!(is_warned, has_faults, "{version}: {warnings}");
 }
 
-/// The broker answers a passive declare with 0 messages if the queue takes over 250 ms.
+/// The broker answers a passive declare with 0 messages if the queue takes over 250 ms. And a queue
+/// that wakes with two looks waiting gives its message to the first, and none to the second.
 #[tokio::test]
 async fn a_queue_that_is_too_slow_to_show_its_message_is_kept() {
     let broker = Broker::start().await;
@@ -139,7 +155,23 @@ async fn a_queue_that_is_too_slow_to_show_its_message_is_kept() {
     scene.consumer("billing", &["a"], delays("2h")).await;
     let refusal = format!("cannot delete empty {queue}");
     scene.operator.wait_for_line(&refusal).await;
-    signal_queue(&broker, &scene.vhost, queue, "resume").await;
+    let wake_at_the_second_look = "
+        Looks = fun() ->
+            {messages, All} = process_info(Pid, messages),
+            length([M || M <- All, string:find(io_lib:format(\"~w\", [M]), \"checkout\") /= nomatch])
+        end,
+        Wait = fun(_, 0) -> ok; (Again, Left) ->
+            case Looks() of N when N < 2 -> timer:sleep(100), Again(Again, Left - 1); _ -> ok end
+        end,
+        Wait(Wait, 300),
+        sys:resume(Pid)";
+    eval_on_queue(&broker, &scene.vhost, queue, wake_at_the_second_look).await;
+    let ready = async || scene.vhost.ready(queue).await;
+    eventually("the queue shows its message", async || {
+        ready().await != Some(0)
+    })
+    .await;
+    assert_ne!(ready().await, None, "it was deleted");
     assert_eq!(scene.vhost.take(queue).await.data, b"waiting");
 }
 

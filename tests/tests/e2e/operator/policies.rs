@@ -219,6 +219,20 @@ async fn a_policy_that_loses_messages_is_named_with_a_pattern_that_exempts_every
         set_policy(&scene, "policies", "tidy", pattern, definition()).await;
         warned(&scene, CONSUMER, name, &[]).await;
     }
+    let message = eventually_some("advice for the current pattern", async || {
+        let message = warned(&scene, EXCHANGE, "events", &["UnroutedAtRisk"]).await;
+        message.contains("classic").then_some(message)
+    })
+    .await;
+    set_policy(
+        &scene,
+        "policies",
+        "tidy",
+        advised_pattern(&message),
+        definition(),
+    )
+    .await;
+    warned(&scene, EXCHANGE, "events", &[]).await;
     let mut covered = scene.vhost.queues().await;
     covered.retain(|_, queue| queue["policy"] == "tidy");
     assert_eq!(Vec::from_iter(covered.into_keys()), ["other"]);

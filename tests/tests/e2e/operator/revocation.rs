@@ -108,7 +108,8 @@ async fn a_deletion_that_the_operator_sees_after_its_deadline_is_cleaned_up() {
     let mut scene = Scene::start().await;
     let destroy = json!({"deletionPolicy": "Delete"});
     scene.consumer("billing", &["a"], destroy).await;
-    scene.consumer("audit", &["b"], json!({})).await;
+    let at_once = json!({"deletionGracePeriod": "0s"});
+    scene.consumer("audit", &["b"], at_once).await;
     scene.publisher("ordering", &["a"]).await;
     let delete_long_ago = async |scene: &Scene| {
         let everything = ["delete", "--wait=false", "evx,evc,evp", "--all"];

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use garenne_tests::{Namespace, Operator, Relay, Vhost, encode, eventually_eq, eventually_some};
+use garenne_tests::{
+    Finished, Namespace, Operator, Relay, Vhost, binary, encode, eventually_eq, eventually_some,
+    run,
+};
 use k8s_openapi::api::events::v1::Event;
 use lapin::{Channel, Connection, ConnectionProperties, options::BasicPublishOptions};
 use serde_json::{Value, json};
@@ -220,6 +223,27 @@ impl<const TENANTS: usize> Scene<TENANTS> {
             .collect()
     }
 
+    /// Runs the plugin in `home`.
+    pub async fn plugin(&self, line: &str) -> Finished {
+        let mut plugin = self.home.cluster().configure(binary("kubectl-garenne"));
+        run(plugin.args(line.split(' ')).args(["-n", self.home.name()])).await
+    }
+
+    /// Makes the exchange look as if an operator had served it that records nothing about it.
+    pub async fn forget_the_claim(&self) {
+        let record = self.vhost.path("exchanges", "garenne.@cluster.default");
+        self.vhost.management().delete(&record).await;
+        let patch = r#"--patch={"status": {"broker": null}}"#;
+        let arguments = [
+            "patch",
+            "evx/events",
+            "--subresource=status",
+            "--type=merge",
+            patch,
+        ];
+        self.home.kubectl(&arguments).await.success();
+    }
+
     /// The lines of /metrics that start so.
     pub async fn metric(&self, start: &str) -> Vec<String> {
         let page = self
@@ -274,6 +298,36 @@ pub async fn unready(
         .filter(|other| other["status"] == "True");
     assert_eq!(holding.count(), 1, "{status}");
     text(&condition["message"])
+}
+
+/// Waits for a warning with this reason, and gives its message.
+pub async fn warning(namespace: &Namespace, kind: &str, name: &str, reason: &str) -> String {
+    eventually_some(&format!("{name} has the warning {reason}"), async || {
+        let status = status(namespace, kind, name).await;
+        let mut warnings = status["warnings"].as_array()?.iter();
+        Some(text(
+            &warnings.find(|it| it["reason"] == reason)?["message"],
+        ))
+    })
+    .await
+}
+
+pub async fn no_warnings(namespace: &Namespace, kind: &str, name: &str) {
+    eventually_eq(&format!("{name} has no warning"), Value::Null, async || {
+        status(namespace, kind, name).await["warnings"].take()
+    })
+    .await;
+}
+
+/// Runs the first kubectl command of a message as a person would, by pasting it into a shell.
+pub async fn follow_advice(namespace: &Namespace, message: &str, verb: &str) {
+    let command = &message[message.find(&format!("kubectl {verb}")).unwrap()..];
+    let command = command.split(". ").next().unwrap();
+    let mut shell = namespace
+        .cluster()
+        .configure(std::process::Command::new("/bin/sh"));
+    shell.env("PATH", garenne_tests::root().join(".tools/bin"));
+    run(shell.args(["-c", command])).await.success();
 }
 
 pub async fn gone(namespace: &Namespace, kind: &str, name: &str) {

@@ -21,8 +21,11 @@ async fn a_consumer_gets_the_designed_queues_bindings_and_secret() {
         (&exchange["type"], &exchange["durable"]),
         (&json!("topic"), &json!(true))
     );
-    let queues = scene.vhost.queues().await;
+    let mut queues = scene.vhost.queues().await;
     assert!(queues.values().all(|queue| queue["durable"] == true));
+    for of_exchange in ["garenne.@dropped.events", "garenne.@unrouted.events"] {
+        queues.remove(of_exchange).unwrap();
+    }
     let to = |target: &str, name: &str, value: i32| {
         json!({
             "x-queue-type": "quorum",

@@ -12,13 +12,14 @@ use crate::operator::{
 async fn delete_if_empty_takes_all_of_its_queues_or_none() {
     let scene = Scene::start().await;
     let home = &scene.home;
+    let at_once = || json!({"deletionGracePeriod": "0s"});
     for name in ["ledger", "buried"] {
-        scene.consumer(name, &[name], ordered(2, json!({}))).await;
+        scene.consumer(name, &[name], ordered(2, at_once())).await;
     }
     let kept = scene.queue_names().await;
-    scene.consumer("idle", &["a"], ordered(2, json!({}))).await;
+    scene.consumer("idle", &["a"], ordered(2, at_once())).await;
     scene
-        .consumer("single", &["a"], ordered(1, json!({})))
+        .consumer("single", &["a"], ordered(1, at_once()))
         .await;
     send(&scene, "ledger", 1, 1).await;
     scene
@@ -30,15 +31,18 @@ async fn delete_if_empty_takes_all_of_its_queues_or_none() {
 
     let everything = ["delete", "--timeout=110s", "evc", "--all"];
     home.kubectl(&everything).await.success();
-    assert_eq!(scene.queue_names().await, kept);
     assert_eq!(event_bindings(&scene).await, [""; 0]);
+    for name in ["idle", "single"] {
+        eventually_eq("the empty ones go", None, async || scene.owner(name).await).await;
+    }
+    assert_eq!(scene.queue_names().await, kept);
     for exchange in ["", ".partitions", ".first-partition"] {
         let path = scene
             .vhost
             .path("exchanges", &format!("garenne.idle{exchange}"));
         assert_eq!(scene.vhost.management().find(&path).await, None);
     }
-    event(home, "ledger", "LeftBehind", &partition(1)).await;
+    event(home, "events", "LeftBehind", &partition(1)).await;
     let one_in = |queue| json!({"queue": queue, "messages": 1});
     let expected = [one_in("buried.@ordered.dead"), one_in("ledger.@ordered.1")];
     eventually_eq("the leftovers show", expected, async || {
@@ -155,7 +159,11 @@ async fn a_partition_that_is_too_slow_to_show_its_event_is_kept() {
     stop_sampling(&broker).await;
     let scene = Scene::on(broker.vhost().await).await;
     scene
-        .consumer("ledger", &["a"], ordered(1, json!({})))
+        .consumer(
+            "ledger",
+            &["a"],
+            ordered(1, json!({"deletionGracePeriod": "0s"})),
+        )
         .await;
     let queue = partition(0);
     let sample = async || scene.vhost.queues().await[&queue]["messages"].clone();
