@@ -2,7 +2,7 @@
 
 use garenne_crds::{
     ExchangeName,
-    permissions::{Name, Pattern, Permissions},
+    permissions::{NOTHING, Name, Pattern, Permissions},
     topology::keep_exchange,
 };
 
@@ -179,7 +179,9 @@ fn converge(
             write: wanted.topic.write.clone(),
             read: wanted.topic.read.clone(),
         };
-        if !seen.is_some_and(|user| user.topics.contains(&topic)) {
+        // Most consumers publish nothing, and each call to the broker counts when thousands start.
+        let is_needless = wanted.keep_exchange.as_ref() == Some(exchange) && topic.write == NOTHING;
+        if !is_needless && !seen.is_some_and(|user| user.topics.contains(&topic)) {
             changes.push(Change::SetTopicPermissions {
                 user: name.into(),
                 permissions: topic,

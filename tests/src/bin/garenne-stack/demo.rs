@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use garenne_tests::{Process, binary, eventually, free_port, python, root, run};
 
-use crate::sandbox::{Sandbox, narrate, prompt};
+use crate::sandbox::{MANIFESTS, Sandbox, narrate, prompt};
 
 pub async fn run_demo() {
     let sandbox = Sandbox::start().await;

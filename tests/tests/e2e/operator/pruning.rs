@@ -58,7 +58,10 @@ async fn a_consumer_that_is_pruned_and_applied_again_misses_nothing() {
     assert_eq!(scene.bindings().await, before);
     let pod = Pod::start(&scene.home, "billing", &["a"], |_| true).await;
     let sent = traffic.stop().await;
-    assert_eq!(numbers(scene.drain("ledger.@ordered.0").await), sent);
+    assert_eq!(
+        scene.vhost.ready("ledger.@ordered.0").await,
+        Some(sent.len() as u32)
+    );
     eventually_eq("all are handled", sent, async || pod.handled("a")).await;
 }
 
