@@ -210,7 +210,12 @@ impl<R: Reconciler> Worker<R> {
         .await;
         let requeue_after = context.requeue_after;
 
-        if deletion.is_some_and(|deletion| deletion.overdue || outcome == Ok(Outcome::Done)) {
+        // With no EventExchange there is no broker to wait for, and waiting would swallow an apply.
+        let has_ended = match &outcome {
+            Ok(outcome) => *outcome == Outcome::Done,
+            Err(problem) => problem.reason == Reason::ExchangeMissing,
+        };
+        if deletion.is_some_and(|deletion| deletion.overdue || has_ended) {
             self.finish_deletion(&runner.kubernetes, meta, outcome.err())
                 .await;
             return POLL_INTERVAL;

@@ -67,10 +67,23 @@ async fn a_consumer_that_is_pruned_and_applied_again_misses_nothing() {
 
 #[tokio::test]
 async fn so_does_one_whose_exchange_is_pruned_with_it_or_alone() {
-    let scene = Scene::start().await;
-    let home = &scene.home;
+    let mut scene = Scene::start().await;
     scene.consumer("billing", &["a"], json!({})).await;
     let traffic = Traffic::start(&scene.vhost, "a").await;
+    // This operator has never known the broker of the consumer that it is to clean up.
+    scene
+        .home
+        .kubectl(&["delete", "--timeout=60s", "evx/events"])
+        .await
+        .success();
+    scene.restart_operator(async |_| {}).await;
+    let home = &scene.home;
+    home.kubectl(&["delete", "--timeout=60s", "evc/billing"])
+        .await
+        .success();
+    scene.apply_exchange().await;
+    scene.consumer("billing", &["a"], json!({})).await;
+
     for kinds in ["evx", "evx,evc"] {
         // A finalizer that waited for minutes would swallow the apply.
         home.kubectl(&["delete", "--timeout=60s", kinds, "--all"])
