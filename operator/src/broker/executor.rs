@@ -17,8 +17,8 @@ use super::{DEADLINE, management::Management};
 use crate::{
     plan::{
         change::Change,
-        password,
         snapshot::{Destination, Snapshot},
+        user::password,
     },
     problem::{Problem, Reason, Result, some_of},
 };

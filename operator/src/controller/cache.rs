@@ -27,8 +27,8 @@ use crate::{
     key::Key,
     lock::locked,
     plan::{
-        access::Access, peers::Namesake, publishing::Subscriber, scope::Scope, snapshot::Snapshot,
-        vhost,
+        access::Access, consumer::peers::Namesake, exchange::vhost, scope::Scope,
+        snapshot::Snapshot, user::publishing::Subscriber,
     },
     problem::{Problem, Reason, Result},
 };

@@ -24,14 +24,14 @@ use crate::{
     metrics::{self, Sample},
     plan::{
         change::Change,
-        consumer::{Consumer, ConsumerPlan},
-        counts::{self, DeadCounts},
-        ownership::Ownership,
-        peers::Peers,
-        publishing::Subscriber,
-        retire::Timers,
+        consumer::{Consumer, ConsumerPlan, ownership::Ownership, peers::Peers},
+        queues::retire::Timers,
         snapshot::Snapshot,
-        warnings,
+        status::{
+            counts::{self, DeadCounts},
+            warnings,
+        },
+        user::publishing::Subscriber,
     },
     problem::{Reason, Result},
 };

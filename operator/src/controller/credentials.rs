@@ -18,10 +18,9 @@ use crate::{
     key::Key,
     plan::{
         change::Change,
-        password::Password,
         scope::Scope,
         snapshot::Snapshot,
-        user::{self, AppLogin, AppUser},
+        user::{self, AppLogin, AppUser, password::Password},
     },
     problem::{Reason, Result},
     secret::{self, label},

@@ -19,8 +19,11 @@ use super::{
 use crate::{
     broker::POLL_INTERVAL,
     plan::{
-        change::Change, publisher::Publisher, publishing::Transition, retire::Timers,
-        snapshot::Snapshot, user,
+        change::Change,
+        publisher::Publisher,
+        queues::retire::Timers,
+        snapshot::Snapshot,
+        user::{self, publishing::Transition},
     },
     problem::Result,
 };

@@ -10,9 +10,8 @@ use garenne_crds::{
 };
 
 use super::{
-    password::Password,
-    snapshot::{BindingRow, TopicPermissions, VhostPermissions},
-    table::Table,
+    snapshot::{BindingRow, TopicPermissions, VhostPermissions, table::Table},
+    user::password::Password,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

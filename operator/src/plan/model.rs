@@ -21,9 +21,8 @@ use super::{
     scope::Scope,
     snapshot::{
         BindingRow, Definitions, Destination, ExchangeRow, Node, QueueRow, SINGLE_ACTIVE_CONSUMER,
-        Snapshot, User, spelled,
+        Snapshot, User, spelled, table::Table,
     },
-    table::Table,
 };
 
 pub fn scope() -> Scope {

@@ -7,9 +7,8 @@ use garenne_crds::{
 
 use super::{
     access::Access,
-    publishing::Transition,
     snapshot::Snapshot,
-    user::{AppUser, Limits, UserPlan},
+    user::{AppUser, Limits, UserPlan, publishing::Transition},
 };
 use crate::problem::{Problem, Reason, Result};
 
@@ -53,10 +52,10 @@ impl Publisher<'_> {
         let wanted = Permissions::fitted(&binding, may_widen);
         let mut user = user.plan(snapshot, wanted.as_ref().ok(), &limits, self.transition);
         let too_long = wanted.err().filter(|_| self.spec.credentials.is_none());
-        let obstacle = too_long.map(|it| Reason::PermissionsTooLong.because(it.to_string()));
+        let blocker = too_long.map(|it| Reason::PermissionsTooLong.because(it.to_string()));
         Ok(PublisherPlan {
-            binding: obstacle.is_none().then_some(binding),
-            problem: obstacle.or(denial).or(user.pending.problem.take()),
+            binding: blocker.is_none().then_some(binding),
+            problem: blocker.or(denial).or(user.pending.problem.take()),
             user,
         })
     }

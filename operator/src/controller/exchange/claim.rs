@@ -17,10 +17,12 @@ use crate::{
     },
     key::Key,
     plan::{
-        brokers,
+        exchange::{
+            brokers,
+            vhost::{self, Claim},
+        },
         snapshot::Snapshot,
-        vhost::{self, Claim},
-        warnings,
+        status::warnings,
     },
     problem::{Problem, Reason, Result},
 };

@@ -30,7 +30,7 @@ use crate::{
         self,
         change::Change,
         snapshot::Snapshot,
-        warnings::{self, UNROUTED_DROPPED},
+        status::warnings::{self, UNROUTED_DROPPED},
     },
     problem::{Problem, Reason, Result, some_of},
 };
@@ -289,7 +289,13 @@ async fn declare_unrouted(
     client: &VhostClient,
     context: &mut Context<'_>,
 ) -> Result<Option<Problem>> {
-    let plan = |snapshot: &Snapshot| Ok(plan::unrouted::converge(name, was_counted, snapshot));
+    let plan = |snapshot: &Snapshot| {
+        Ok(plan::exchange::unrouted::converge(
+            name,
+            was_counted,
+            snapshot,
+        ))
+    };
     let (snapshot, plan) = context.plan(client, plan, |it| &it.changes).await?;
     let applied = context.apply(client, name, &snapshot, &plan.changes).await;
     if applied.is_ok() && was_counted && !context.is_new_generation {

@@ -1,5 +1,7 @@
 //! The plan of an EventConsumer: ownership of its name, its queues and its user, in that order.
 
+pub mod ownership;
+pub mod peers;
 mod permissions;
 #[cfg(test)]
 mod tests;
@@ -15,17 +17,21 @@ use garenne_crds::{
 };
 use jiff::Timestamp;
 
+use self::{
+    ownership::{Candidate, CurrentOwner, Ownership},
+    peers::Peers,
+};
 use super::{
     access::Access,
     change::Change,
-    deletion::{self, Record},
-    ownership::{self, Candidate, CurrentOwner, Ownership},
-    peers::Peers,
-    policies,
-    queues::{self, QueueInput, QueuePlan, ordered},
-    retire::{SETTLE_TIME, Step, Stopwatch, Timers},
+    exchange::deletion::{self, Record},
+    queues::{
+        self, QueueInput, QueuePlan, ordered,
+        retire::{SETTLE_TIME, Step, Stopwatch, Timers},
+    },
     scope::Scope,
     snapshot::Snapshot,
+    status::policies,
     user::{self, AppUser},
 };
 use crate::{
@@ -97,16 +103,16 @@ impl Consumer<'_> {
         let retiring = queues.retiring.keys();
         let retiring: Vec<_> = retiring.map(|name| self.as_it_was(name)).collect();
         let granted = self.grant(&retiring, snapshot);
-        let obstacle = self.collision(snapshot);
-        let obstacle = obstacle.or_else(|| self.mismatch(&queues.differences, snapshot));
-        let obstacle = obstacle.or(granted.problem.clone());
+        let blocker = self.collision(snapshot);
+        let blocker = blocker.or_else(|| self.mismatch(&queues.differences, snapshot));
+        let blocker = blocker.or(granted.problem.clone());
 
         // One that was served keeps what is still allowed. A new one gets all or nothing, and is
         // told nothing about the broker's queues unless it has access.
         let refusal = ownership.refusal().cloned();
         let is_established =
             ownership == Ownership::Owned || (self.status.owns_queues && refusal.is_none());
-        let first_problem = denial.clone().or(refusal).or(obstacle.clone());
+        let first_problem = denial.clone().or(refusal).or(blocker.clone());
         if first_problem.is_some() && !is_established {
             return ConsumerPlan {
                 ownership,
@@ -134,7 +140,7 @@ impl Consumer<'_> {
         }
         let mut served = None;
         let mut resuming = None;
-        if obstacle.is_none() {
+        if blocker.is_none() {
             // A sweep may have run since the snapshot, so only the next plan can make it Ready.
             let record = deletion::record_name(self.name);
             if snapshot.exchange(&record).is_some() {
@@ -158,7 +164,7 @@ impl Consumer<'_> {
             drops_permission: user.pending.has_dropped,
             queues,
             served,
-            problem: obstacle
+            problem: blocker
                 .or(denial)
                 .or(resuming)
                 .or(waiting)

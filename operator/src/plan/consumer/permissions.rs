@@ -7,13 +7,11 @@ use garenne_crds::{
     topology::{consumer_exchange, ordered_prefix},
 };
 
-use super::Consumer;
+use super::{Consumer, peers::Peers};
 use crate::{
     plan::{
-        peers::Peers,
-        publishing::Transition,
         snapshot::Snapshot,
-        user::{AppUser, Limits, UserPlan},
+        user::{AppUser, Limits, UserPlan, publishing::Transition},
     },
     problem::{Problem, Reason},
 };

@@ -5,11 +5,11 @@
 
 use garenne_crds::topology::{OrderedQueues, Role};
 
-use super::{QueueInput, QueuePlan, ordered, planner::Planner, unbind_denied};
-use crate::plan::{retire::Timers, snapshot::Snapshot};
+use super::{QueueInput, QueuePlan, ordered, planner::Planner, retire::Timers, unbind_denied};
+use crate::plan::snapshot::Snapshot;
 
 /// The plan that only reports them and enforces `access`, if there are any.
-pub fn obstacle(input: &QueueInput, snapshot: &Snapshot) -> Option<QueuePlan> {
+pub fn conflict(input: &QueueInput, snapshot: &Snapshot) -> Option<QueuePlan> {
     // A queue that appears later must not stop a consumer in service.
     if input.was_served() {
         return None;

@@ -1,8 +1,13 @@
 //! From the queues and bindings that a consumer has to those that it should have.
 
+pub mod layout;
 mod leftovers;
 pub mod ordered;
 mod planner;
+#[cfg(test)]
+mod properties;
+pub mod retire;
+pub mod routes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,13 +19,11 @@ use garenne_crds::{
     topology::{OrderedQueues, consumer_exchange},
 };
 
-use self::planner::Planner;
-use super::{
-    change::Change,
-    layout,
+use self::{
+    planner::Planner,
     retire::{SETTLE_TIME, Step, Timers},
-    snapshot::Snapshot,
 };
+use super::{change::Change, snapshot::Snapshot};
 
 /// One consumer, as its resource and its exchange describe it.
 pub struct QueueInput<'a> {
@@ -86,7 +89,7 @@ pub struct QueuePlan {
 
 /// Plans for a consumer that is to stay.
 pub fn converge(input: &QueueInput, snapshot: &Snapshot, timers: &Timers) -> QueuePlan {
-    if let Some(plan) = leftovers::obstacle(input, snapshot) {
+    if let Some(plan) = leftovers::conflict(input, snapshot) {
         return plan;
     }
     if let Some(layout) = OrderedQueues::new(input.name, input.spec) {
@@ -115,7 +118,7 @@ pub fn are_cleaned_up(input: &QueueInput, snapshot: &Snapshot) -> bool {
         input.spec.deletion_policy,
         DeletionPolicy::Delete | DeletionPolicy::DeleteIfEmpty
     );
-    deletes && leftovers::obstacle(input, snapshot).is_none()
+    deletes && leftovers::conflict(input, snapshot).is_none()
 }
 
 /// Unbinds the entries that `access` denies.

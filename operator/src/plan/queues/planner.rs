@@ -10,12 +10,13 @@ use garenne_crds::{
     topology::{EventQueues, Hop, Queue, Role, binding_key},
 };
 
-use super::{QueueInput, QueuePlan};
-use crate::plan::{
-    change::Change,
-    layout,
+use super::{
+    QueueInput, QueuePlan, layout,
     retire::{Observed, SETTLE_TIME, Step, Stopwatch, Timers, next_step},
     routes::Routes,
+};
+use crate::plan::{
+    change::Change,
     snapshot::{BindingRow, QueueRow, Snapshot},
 };
 

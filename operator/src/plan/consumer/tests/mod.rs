@@ -4,13 +4,11 @@ mod ordered;
 use garenne_crds::binding::Kind;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{peers::Namesake, *};
 use crate::plan::{
-    deletion::Circumstances,
+    exchange::deletion::Circumstances,
     model::{Model, exchange_spec, scope, spec},
-    password::Password,
-    peers::Namesake,
-    user::AppLogin,
+    user::{AppLogin, password::Password},
 };
 
 const USER: &str = "garenne.default.shop.consumer.billing";

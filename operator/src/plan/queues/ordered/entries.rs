@@ -12,8 +12,10 @@ use garenne_crds::{
 
 use crate::plan::{
     change::Change,
-    queues::{QueueInput, QueuePlan},
-    retire::{SETTLE_TIME, Stopwatch},
+    queues::{
+        QueueInput, QueuePlan,
+        retire::{SETTLE_TIME, Stopwatch},
+    },
     snapshot::{BindingRow, Snapshot},
 };
 

@@ -15,11 +15,13 @@ pub use self::{
     entries::{bound_entries, event_routes},
     partitions::{delete_exchanges, differences},
 };
-use super::{QueueInput, QueuePlan, deletion_waits};
-use crate::plan::{
-    change::Change,
+use super::{
+    QueueInput, QueuePlan, deletion_waits,
     retire::{Observed, Step, Stopwatch, Timers, next_step},
     routes::Routes,
+};
+use crate::plan::{
+    change::Change,
     snapshot::{QueueRow, Snapshot},
 };
 

@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 
 use crate::plan::{
     change::Change,
-    layout,
-    queues::QueueInput,
+    queues::{QueueInput, layout},
     snapshot::{BindingRow, QueueRow, Snapshot, spelled},
 };
 

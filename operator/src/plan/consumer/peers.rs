@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{access::Access, ownership::CurrentOwner, publishing::Subscriber, scope::Scope};
-use crate::key::Key;
+use super::ownership::CurrentOwner;
+use crate::{
+    key::Key,
+    plan::{access::Access, scope::Scope, user::publishing::Subscriber},
+};
 use garenne_crds::TypeName;
 
 #[derive(Debug, Default)]

@@ -11,14 +11,18 @@ use garenne_crds::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    access::Access,
-    change::Change,
-    queues::{self, QueueInput, QueuePlan, ordered},
-    retire::{Stopwatch, Timers},
-    snapshot::{ExchangeRow, Snapshot},
+use crate::{
+    plan::{
+        access::Access,
+        change::Change,
+        queues::{
+            self, QueueInput, QueuePlan, ordered,
+            retire::{Stopwatch, Timers},
+        },
+        snapshot::{ExchangeRow, Snapshot},
+    },
+    problem::{Reason, Result, some_of},
 };
-use crate::problem::{Reason, Result, some_of};
 
 const PREFIX: &str = "garenne.@deleted.";
 const ARGUMENT: &str = "x-garenne-deletion";

@@ -1,5 +1,7 @@
 //! What one vhost holds, as the management API lists it.
 
+pub mod table;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
@@ -14,7 +16,7 @@ use k8s_openapi::ByteString;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::table::Table;
+use self::table::Table;
 
 /// By name. Snapshots share the rows that have not changed.
 pub type Queues = BTreeMap<String, Arc<QueueRow>>;

@@ -5,8 +5,11 @@ use garenne_crds::{
     topology::{DesiredState, keep_exchange},
 };
 
-use super::{change::Change, exchange::delete_writers, layout, snapshot::Snapshot};
-use crate::problem::{Problem, Reason, some_of};
+use super::delete_writers;
+use crate::{
+    plan::{change::Change, queues::layout, snapshot::Snapshot},
+    problem::{Problem, Reason, some_of},
+};
 
 #[derive(Debug, Default)]
 pub struct UnroutedPlan {

@@ -11,7 +11,7 @@ use garenne_crds::{
     topology::{OrderedQueues, Queue, Role},
 };
 
-use super::snapshot::{QueueRow, Snapshot};
+use crate::plan::snapshot::{QueueRow, Snapshot};
 
 /// By then the broker has sampled every queue again.
 const RESAMPLED_AFTER: Duration = Duration::from_secs(6);

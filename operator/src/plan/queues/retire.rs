@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::snapshot::{QueueRow, Snapshot};
+use crate::plan::snapshot::{QueueRow, Snapshot};
 
 /// How long a queue must read 0: three of the broker's samples.
 pub const SETTLE_TIME: Duration = Duration::from_secs(15);

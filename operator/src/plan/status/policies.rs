@@ -5,10 +5,7 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use garenne_crds::topology::{MOST_NOTICES, OrderedRole, Role};
 use serde_json::Value;
 
-use super::{
-    snapshot::{ExchangeRow, QueueRow, Snapshot},
-    table::Table,
-};
+use crate::plan::snapshot::{ExchangeRow, QueueRow, Snapshot, table::Table};
 
 /// A policy that applies to a queue or an exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -10,7 +10,7 @@ use garenne_crds::{
     topology::{Hop, consumer_exchange, fallback_exchange},
 };
 
-use super::{
+use crate::plan::{
     change::Change,
     snapshot::{BindingRow, Snapshot},
 };

@@ -2,9 +2,9 @@
 
 use garenne_crds::{ConsumerName, topology::consumer_exchange};
 
-use super::{change::Change, snapshot::Snapshot};
 use crate::{
     key::Key,
+    plan::{change::Change, snapshot::Snapshot},
     problem::{Problem, Reason},
 };
 

@@ -10,7 +10,8 @@ use garenne_crds::{
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{scope::Scope, snapshot::Snapshot, vhost};
+use super::vhost;
+use crate::plan::{scope::Scope, snapshot::Snapshot};
 
 /// Records the broker at `address` as the one in use. Gives the one that it replaces, if any.
 pub fn observe<'s>(

@@ -8,7 +8,7 @@ use garenne_crds::{
 };
 use serde_json::{Value, json};
 
-use super::snapshot::{QueueRow, SINGLE_ACTIVE_CONSUMER, Snapshot};
+use crate::plan::snapshot::{QueueRow, SINGLE_ACTIVE_CONSUMER, Snapshot};
 
 /// Names the first retry queue after its delay, once `.retry` has had another. Declaring a deleted
 /// name again is a risk in a cluster, so it is never done by choice.

@@ -1,5 +1,10 @@
 //! The event exchange, and the users and queues in its vhost whose resource is gone.
 
+pub mod brokers;
+pub mod deletion;
+pub mod unrouted;
+pub mod vhost;
+
 use garenne_crds::{
     binding::Kind,
     permissions::{Name, Pattern},
@@ -7,9 +12,9 @@ use garenne_crds::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use self::deletion::Record;
 use super::{
     change::Change,
-    deletion::Record,
     scope::{Scope, parse_user},
     snapshot::Snapshot,
 };

@@ -1,15 +1,20 @@
 //! From the user that a resource has to the one that it should have.
 
+pub mod password;
+pub mod publishing;
+
 use garenne_crds::{
     ExchangeName,
     permissions::{NOTHING, Name, Pattern, Permissions},
     topology::keep_exchange,
 };
 
-use super::{
-    change::Change,
+use self::{
     password::Password,
     publishing::{Pending, Transition},
+};
+use super::{
+    change::Change,
     snapshot::{Snapshot, TopicPermissions, User, VhostPermissions},
 };
 use crate::problem::Result;

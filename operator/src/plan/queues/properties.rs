@@ -8,10 +8,13 @@ use garenne_crds::{ConsumedEvent, EventConsumerSpec, TypeName, topology::Hop};
 use serde_json::json;
 
 use super::{
+    QueueInput, QueuePlan,
+    retire::{Step, Timers},
+};
+use crate::plan::{
     change::Change,
     model::{Model, spec},
-    queues::{self, QueueInput, QueuePlan},
-    retire::{Step, Timers},
+    queues,
 };
 
 const SEEDS: RangeInclusive<u64> = 1..=60;

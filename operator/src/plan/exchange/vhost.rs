@@ -8,7 +8,7 @@ use garenne_crds::{
     topology::{Argument, Exchange, OWNER_ARGUMENT},
 };
 
-use super::{
+use crate::plan::{
     change::Change,
     scope::{Scope, parse_user},
     snapshot::{ExchangeRow, Snapshot},

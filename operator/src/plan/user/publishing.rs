@@ -8,12 +8,12 @@ use garenne_crds::{
     topology::binding_key,
 };
 
-use super::{
-    retire::{Stopwatch, Timers},
-    snapshot::Snapshot,
-};
 use crate::{
     key::Key,
+    plan::{
+        queues::retire::{Stopwatch, Timers},
+        snapshot::Snapshot,
+    },
     problem::{Problem, Reason, some_of},
 };
 

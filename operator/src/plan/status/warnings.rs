@@ -12,11 +12,8 @@ use garenne_crds::{
     topology::{Role, dropped_queue, unrouted_queue},
 };
 
-use super::{
-    policies::{self, Covered, Purpose},
-    snapshot::Snapshot,
-};
-use crate::{key::Key, problem::some_of};
+use super::policies::{self, Covered, Purpose};
+use crate::{key::Key, plan::snapshot::Snapshot, problem::some_of};
 
 /// The members that the broker gives a new quorum queue, where it has the nodes.
 const REPLICAS: usize = 3;

@@ -1,0 +1,5 @@
+//! What a snapshot says for the status of a resource.
+
+pub mod counts;
+pub mod policies;
+pub mod warnings;
