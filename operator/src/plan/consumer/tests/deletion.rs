@@ -1,5 +1,7 @@
 //! The grace period of a deleted consumer, and its return.
 
+use garenne_crds::topology::Exchange;
+
 use super::*;
 
 fn fields(ordering: bool) -> Value {
@@ -127,4 +129,20 @@ fn a_user_of_the_same_name_in_another_vhost_is_left_alone() {
     fixture.delete();
     let user = &fixture.broker.users[USER];
     assert!(user.permissions.is_none() && user.password_hash.0.is_empty());
+}
+
+/// Such records lie on users' brokers. Add one for a new format; never change this one.
+#[test]
+fn a_stored_record_is_swept_at_its_deadline() {
+    let stored = r#"{"consumer": "billing", "owner": "default/shop/billing", "served": ["a", "b"],
+        "until": "1970-01-01T00:01:00Z",
+        "spec": {"exchangeRef": {"name": "events"}, "events": [{"type": "a"}, {"type": "b"}]}}"#;
+    let arguments = [("x-garenne-deletion", stored.into())].into();
+    let record = Exchange::record("garenne.@deleted.billing".into(), arguments);
+    let mut fixture = Fixture::ready();
+    fixture.broker.apply(&Change::DeclareExchange(record));
+    fixture.sweep(60);
+    assert_eq!(bound(&fixture), [true; 2]);
+    fixture.sweep(5);
+    assert_eq!(bound(&fixture), [false; 2]);
 }
