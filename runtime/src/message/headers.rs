@@ -50,6 +50,8 @@ pub const EDITED_AT: &str = "x-edited-at";
 pub const EDITED_FROM: &str = "x-edited-from";
 /// Marks the copy of a redelivered message that went back to its work queue unseen.
 pub const REDELIVERED: &str = "x-redelivered";
+/// Marks a message that is sent again, after a publish that may have arrived.
+pub const RESEND: &str = "x-resend";
 /// How many headers a copy had to leave behind to fit into a frame.
 pub const DROPPED: &str = "x-dropped-headers";
 /// How often a quorum queue has had the message back.
