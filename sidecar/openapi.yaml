@@ -18,6 +18,7 @@ paths:
         attribute as `ce-<name>`, percent-encoded.
       parameters:
         - $ref: "#/components/parameters/publisher"
+        - $ref: "#/components/parameters/resend"
         - $ref: "#/components/parameters/traceparent"
       requestBody:
         content:
@@ -67,7 +68,7 @@ paths:
           description: "`BROKER_UNAVAILABLE`, `EVENT_BUS_CLOSED`, or `BUSY`: too many bytes are waiting. Try again."
           content: *problem
         "504":
-          description: "`PUBLISH_NOT_CONFIRMED`: it may have arrived. Send it again with the same id."
+          description: "`PUBLISH_NOT_CONFIRMED`: it may have arrived. Send it again with the same id and `Garenne-Resend: true`."
           content: *problem
 
   /publish/{publisher}/{type}:
@@ -80,6 +81,7 @@ paths:
         - {name: type, in: path, required: true, schema: {type: string}}
         - {name: ce-id, in: header, description: A new UUID by default, schema: {type: string}}
         - {name: ce-partitionkey, in: header, description: What the event is about, schema: {type: string}}
+        - $ref: "#/components/parameters/resend"
         - $ref: "#/components/parameters/traceparent"
       requestBody:
         required: true
@@ -186,6 +188,11 @@ components:
   parameters:
     publisher:
       {name: publisher, in: path, required: true, description: The EventPublisher's name, schema: {type: string}}
+    resend:
+      name: Garenne-Resend
+      in: header
+      description: Marks the request's events as sent again, after a publish that may have arrived.
+      schema: {type: boolean}
     traceparent: {name: traceparent, in: header, schema: {type: string}}
   schemas:
     CloudEvent:

@@ -19,6 +19,14 @@ impl Backoff {
         }
     }
 
+    /// The same, with waits that are so many times as long.
+    pub fn times(self, factor: u32) -> Self {
+        Self::new(
+            self.first.saturating_mul(factor),
+            self.longest.saturating_mul(factor),
+        )
+    }
+
     pub fn reset(&mut self) {
         self.failures = 0;
     }

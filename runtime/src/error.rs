@@ -91,6 +91,11 @@ impl Error {
         Self::new(ErrorKind::UnroutableEvent, "no queue takes it")
     }
 
+    /// Whether the publish that has failed so may have reached a queue.
+    pub(crate) fn may_have_arrived(&self) -> bool {
+        self.kind == ErrorKind::PublishNotConfirmed
+    }
+
     /// Says what was being done.
     pub(crate) fn during(self, step: impl fmt::Display) -> Self {
         Self {

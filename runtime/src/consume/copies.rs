@@ -38,12 +38,24 @@ impl Original<'_> {
         self.copy(|all| {
             self.describe(failure, all);
             all.insert(headers::ATTEMPT, self.attempt().saturating_add(1));
-            // The text has whole milliseconds, and must not be early.
-            let rounded_up = not_before.map(|time| time + Duration::from_nanos(999_999));
-            if let Some(time) = rounded_up.and_then(time::format) {
-                all.insert(headers::NOT_BEFORE, &*time);
+            // The delivery before this one may have published a result, or made such a copy.
+            if self.incoming.may_have_run() {
+                all.mark_resend();
             }
+            set_time(all, headers::NOT_BEFORE, not_before);
         })
+    }
+
+    /// For the same attempt, after a handler has said that what it depends on is unavailable.
+    pub fn for_postponement(self, now: SystemTime) -> Message {
+        // It has run, and the process lives.
+        let mut copy = self.for_same_attempt(0);
+        set_time(
+            &mut copy.properties.headers,
+            headers::POSTPONED_AT,
+            Some(now),
+        );
+        copy
     }
 
     /// With no failure, it keeps what the original says of its last one.
@@ -87,6 +99,7 @@ impl Original<'_> {
             if returns > 0 {
                 all.insert(headers::RETURNS, returns);
             }
+            self.keep(headers::POSTPONED_AT, all);
         })
     }
 
@@ -104,6 +117,13 @@ impl Original<'_> {
         Message {
             properties,
             body: message.body.clone(),
+        }
+    }
+
+    /// Carries over a header that other copies drop.
+    fn keep(self, name: &str, all: &mut Headers) {
+        if let Some(value) = self.incoming.message.properties.headers.get(name) {
+            all.insert(name, value.clone());
         }
     }
 
@@ -126,5 +146,13 @@ impl Original<'_> {
                 all.insert(name, value.as_str());
             }
         }
+    }
+}
+
+/// The text has whole milliseconds, and must not be early.
+fn set_time(all: &mut Headers, name: &str, time: Option<SystemTime>) {
+    let rounded_up = time.map(|time| time + Duration::from_nanos(999_999));
+    if let Some(text) = rounded_up.and_then(time::format) {
+        all.insert(name, &*text);
     }
 }

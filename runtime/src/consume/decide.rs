@@ -18,6 +18,11 @@ pub(super) struct Attempt {
     pub max_attempts: u32,
     pub at_most_once: bool,
     pub redelivered: bool,
+    pub is_resend: bool,
+    /// A handler has run and failed, at this attempt or an earlier one.
+    pub has_failed: bool,
+    /// Each of its handlers takes a claim.
+    pub is_claimed: bool,
     /// It has killed its process too often.
     pub is_killer: bool,
     /// It is never given up, unless a person says so.
@@ -68,12 +73,31 @@ impl Attempt {
                 let failure = Failure::dead(DeadReason::Poison, "POISON_MESSAGE");
                 Err(failure.with_detail(&*why).because(why))
             }
-            Ok(_) if self.at_most_once && self.redelivered => {
-                Err(Failure::dead(DeadReason::Redelivered, "REDELIVERED"))
+            Ok(_) if let Some(code) = self.doubt() => {
+                Err(Failure::dead(DeadReason::Redelivered, code))
             }
             Ok(_) if self.is_killer => Err(Failure::dead(DeadReason::Crashed, "PROCESS_DIED")),
             Ok(event) => Ok(event),
         }
+    }
+
+    /// Why work that must not run twice may not start.
+    fn doubt(self) -> Option<&'static str> {
+        match () {
+            () if !self.at_most_once => None,
+            // Only an entry that was not `AtMostOnce` makes such copies, so that run left no claim.
+            () if self.has_failed => Some("ATTEMPTED"),
+            () if self.is_claimed => None,
+            () if self.redelivered => Some("REDELIVERED"),
+            () => self.is_resend.then_some("RESENT"),
+        }
+    }
+
+    /// Whether an earlier delivery may have published this result.
+    pub fn repeats(self, result: &EventResult) -> bool {
+        result
+            .is_repeat
+            .unwrap_or(self.redelivered || self.is_resend)
     }
 
     /// `is_outage` says that a failure is the dependency's, and not the event's.
@@ -129,11 +153,15 @@ mod tests {
             let mut runs = 0;
             for number in 1.. {
                 let redelivered = random.u8(..4) == 0;
+                let is_resend = redelivered && random.bool();
                 let attempt = Attempt {
                     number,
                     max_attempts,
                     at_most_once,
-                    redelivered,
+                    redelivered: redelivered && !is_resend,
+                    is_resend,
+                    has_failed: number > 1,
+                    is_claimed: false,
                     is_killer: false,
                     blocks: false,
                 };

@@ -50,7 +50,7 @@ impl Deliveries {
     /// Runs a delivery, at once if it has a reservation and else when the gate lets it.
     pub fn start(
         &mut self,
-        incoming: Incoming,
+        mut incoming: Incoming,
         verdict: Verdict,
         reservation: Option<Reservation>,
     ) {
@@ -58,7 +58,7 @@ impl Deliveries {
         // Here and not in the task, so that slots go in the order of arrival.
         let reservation = reservation.or_else(|| runner.try_reserve());
         self.tasks.spawn(async move {
-            runner.run(&incoming, verdict, reservation).await?;
+            runner.run(&mut incoming, verdict, reservation).await?;
             Ok(incoming.tag)
         });
     }

@@ -64,25 +64,28 @@ impl Pipeline {
     ) -> Result<Action, Interrupted> {
         let Original { config, incoming } = original;
         let _in_flight = self.in_flight.enter(config);
+        // Boxed like the event, since this future would have room for each copy.
+        let received = decode(config, incoming, self.settler.sender.max_event_size).map(Box::new);
+        let readable = received.as_ref().ok();
+        let routing_key = readable.map_or(&config.entry, |it| &it.routing_key);
         let attempt = Attempt {
             number: original.attempt(),
             max_attempts: config.event.max_attempts,
             at_most_once: config.at_most_once(),
             redelivered: incoming.may_have_run(),
+            is_resend: incoming.is_resend(),
+            has_failed: incoming.has_failed(),
+            is_claimed: config.at_most_once() && self.dispatcher.router.claims(routing_key),
             is_killer: turn.verdict == Verdict::Killer,
             blocks: config.on_failure == Some(OnFailure::Block),
         };
-
-        // Boxed like the event, since this future would have room for each copy.
-        let received = decode(config, incoming, self.settler.sender.max_event_size).map(Box::new);
-        let readable = received.as_ref().ok();
         let delivery = Delivery {
             attempt: attempt.number,
             max_attempts: attempt.max_attempts,
             redelivered: attempt.redelivered,
             queue: config.queue.clone(),
             consumer: config.consumer.clone(),
-            routing_key: readable.map_or(&config.entry, |it| &it.routing_key).clone(),
+            routing_key: routing_key.clone(),
         };
         let metadata = readable.map(|received| &received.event.metadata);
         let span = spans::attempt(&config.destination, &delivery, metadata);

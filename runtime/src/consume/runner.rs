@@ -71,7 +71,7 @@ impl Runner {
     /// Only after `Ok` may the message be acknowledged.
     pub async fn run(
         &self,
-        incoming: &Incoming,
+        incoming: &mut Incoming,
         verdict: Verdict,
         reservation: Option<Reservation>,
     ) -> Result<(), Interrupted> {
@@ -82,15 +82,13 @@ impl Runner {
 
     async fn steps(
         &self,
-        incoming: &Incoming,
+        incoming: &mut Incoming,
         verdict: Verdict,
         reservation: Option<Reservation>,
     ) -> Result<(), Interrupted> {
         let Pipeline { gate, settler, .. } = &*self.pipeline;
-        let original = Original {
-            config: &self.config,
-            incoming,
-        };
+        let config = &*self.config;
+        let original = Original { config, incoming };
         if let Some(due) = original.not_before(|| settler.now()) {
             drop(reservation);
             return self.unless_requeued(settler.delay(original, due)).await?;
@@ -102,7 +100,7 @@ impl Runner {
         let reservation = match reservation.filter(may_start) {
             Some(reservation) => reservation,
             None => match self
-                .unless_requeued(self.wait_for_turn(original, verdict))
+                .unless_requeued(self.wait_for_turn(incoming, verdict))
                 .await?
             {
                 Some(slot) => Reservation::of(slot),
@@ -115,21 +113,19 @@ impl Runner {
             given_up: None,
         };
         self.pipeline
-            .process(original, turn, &self.requeued)
+            .process(Original { config, incoming }, turn, &self.requeued)
             .await
             .map(drop)
     }
 
     /// Gives a slot, or nothing if the message has been passed on: for a pause, or for having waited so
     /// long that the broker might take it back, or that it would delay a stop.
-    async fn wait_for_turn(&self, original: Original<'_>, verdict: Verdict) -> Option<Slot> {
+    async fn wait_for_turn(&self, incoming: &mut Incoming, verdict: Verdict) -> Option<Slot> {
         let Pipeline { gate, settler, .. } = &*self.pipeline;
         let (returns, mut longest_wait) = match verdict {
-            Verdict::Ordinary | Verdict::Killer => {
-                (original.incoming.returns(), self.config.longest_wait())
-            }
+            Verdict::Ordinary | Verdict::Killer => (incoming.returns(), self.config.longest_wait()),
             // Whatever ends the process while it waits would count against it.
-            Verdict::Suspect => (original.incoming.returns(), ISOLATION_TIMEOUT),
+            Verdict::Suspect => (incoming.returns(), ISOLATION_TIMEOUT),
             Verdict::PassOn(returns) => (returns, Duration::ZERO),
         };
         loop {
@@ -145,7 +141,7 @@ impl Runner {
                     _ = timeout(longest_wait, stopped) => {}
                 }
             }
-            if settler.pass_on(original, returns).await {
+            if settler.pass_on(&self.config, incoming, returns).await {
                 return None;
             }
             longest_wait = self.config.longest_wait();

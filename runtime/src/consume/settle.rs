@@ -1,7 +1,8 @@
 //! Carrying out an action: publishing a result, or a copy for the retry, the work or the dead queue.
 //!
 //! Each is sent until it is confirmed. Only then may the original be acknowledged. Every try reads
-//! the binding anew, since what is refused under an old one would be refused for ever.
+//! the binding anew, since what is refused under an old one would be refused for ever. What is sent
+//! after a try that may have arrived is marked as a resend.
 
 use std::{
     sync::Arc,
@@ -30,11 +31,14 @@ use crate::{
     message::{Message, Payload},
     publish::{Draft, EventSender},
     telemetry::spans,
-    transport::Outgoing,
+    transport::{Incoming, Outgoing},
 };
 
 /// After this, a message that was to be passed on waits for a handler again.
 const PASS_ON_TIMEOUT: Duration = Duration::from_secs(10);
+/// A result that one queue refuses still reaches the others, each time that it is sent. So those
+/// tries are this much rarer than others.
+const SLOWER_AFTER_NACK: u32 = 10;
 
 /// The delivery did not end. Its message must not be acknowledged.
 pub(super) struct Interrupted;
@@ -84,7 +88,8 @@ impl Settler {
         let steps = async {
             let action = match action {
                 Action::PublishResult(result) => {
-                    self.publish_result(original.config, result, &cause).await?
+                    self.publish_result(original.config, attempt, result, &cause)
+                        .await?
                 }
                 action => action,
             };
@@ -134,15 +139,24 @@ impl Settler {
     /// Tries once to put a message that no handler has seen at the end of its work queue, or else
     /// into a retry queue. Unlike a nack, that does not count against the delivery limit. Gives
     /// whether the copy is confirmed.
-    pub async fn pass_on(&self, original: Original<'_>, returns: u32) -> bool {
-        let config = original.config;
-        let copy = original.for_same_attempt(returns);
+    pub async fn pass_on(
+        &self,
+        config: &QueueConfig,
+        incoming: &mut Incoming,
+        returns: u32,
+    ) -> bool {
         for route in self.routes(&config.current_event(&self.binding), Target::WorkQueue) {
-            let sent = self.send(config, &route, copy.clone(), Some(PASS_ON_TIMEOUT));
+            let copy = Original { config, incoming }.for_same_attempt(returns);
+            let sent = self.send(config, &route, copy, Some(PASS_ON_TIMEOUT));
             let Err(error) = sent.await else {
                 return true;
             };
             self.hooks.failure(&error);
+            if error.may_have_arrived() {
+                // The message itself may yet be handled here, beside that copy.
+                let message = Arc::make_mut(&mut incoming.message);
+                message.properties.headers.mark_resend();
+            }
             if !is_refusal(&error) {
                 break;
             }
@@ -159,10 +173,13 @@ impl Settler {
     async fn publish_result(
         &self,
         config: &QueueConfig,
+        attempt: Attempt,
         result: EventResult,
         cause: &Cause,
     ) -> Result<Action, Interrupted> {
         let mut backoff = self.backoff;
+        let mut after_nack = self.backoff.times(SLOWER_AFTER_NACK);
+        let mut is_resend = attempt.repeats(&result);
         loop {
             let declared = config.current_event(&self.binding).result_type;
             let Some(result_type) = declared.as_ref().or(config.event.result_type.as_ref()) else {
@@ -170,6 +187,7 @@ impl Settler {
             };
             let payload = Payload::Json(result.json.clone());
             let draft = Draft::with_payload(result_type, 1, Ok(payload)).id(result.id);
+            let draft = if is_resend { draft.resend() } else { draft };
             let Err(error) = self.send_result(config, draft).await else {
                 return Ok(Action::Acknowledge);
             };
@@ -189,8 +207,13 @@ impl Settler {
                     Failure::of(Kind::Dead(reason), error),
                 ));
             }
+            is_resend |= error.may_have_arrived();
+            let wait = match error.nacked {
+                true => after_nack.next(),
+                false => backoff.next(),
+            };
             cause.send_replace(error);
-            backoff.wait().await;
+            sleep(wait).await;
         }
     }
 
@@ -225,8 +248,7 @@ impl Settler {
                 }
                 return Ok(Copied::AsAsked);
             }
-            // It has run, and the process lives.
-            Action::Postpone(_) => (original.for_same_attempt(0), Target::WorkQueue),
+            Action::Postpone(_) => (original.for_postponement(self.now()), Target::WorkQueue),
             _ => {
                 let not_before = failure.after.map(|wait| self.now() + wait);
                 let target = not_before.map_or(Target::Step(attempt), Target::Until);
@@ -240,7 +262,7 @@ impl Settler {
     async fn send_on(
         &self,
         original: Original<'_>,
-        copy: Message,
+        mut copy: Message,
         target: Target,
         failure: Option<&Failure>,
         cause: &Cause,
@@ -255,6 +277,9 @@ impl Settler {
                 self.refusals.accepted(&routes[0]);
                 return Ok(Copied::AsAsked);
             };
+            if error.may_have_arrived() {
+                copy.properties.headers.mark_resend();
+            }
             let mut wait = backoff.next();
             if is_refusal(&error) {
                 // A full retry queue does not spill into one with another delay.

@@ -31,6 +31,8 @@ pub struct Handled {
 pub(crate) struct EventResult {
     pub json: Box<RawValue>,
     pub id: Uuid,
+    /// Whether an earlier delivery had it too, where an inbox or a claim knows that.
+    pub is_repeat: Option<bool>,
 }
 
 impl Handled {
@@ -59,9 +61,21 @@ impl Handled {
 
     pub(crate) fn with_result(json: Box<RawValue>, id: Uuid) -> Self {
         Self {
-            result: Some(EventResult { json, id }),
+            result: Some(EventResult {
+                json,
+                id,
+                is_repeat: None,
+            }),
             recording: None,
         }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn repeating(mut self, is_repeat: bool) -> Self {
+        if let Some(result) = &mut self.result {
+            result.is_repeat = Some(is_repeat);
+        }
+        self
     }
 
     #[cfg(feature = "postgres")]

@@ -59,6 +59,7 @@ pub struct Handler {
     /// The version that its payload type declares, if it has one.
     pub(crate) version: Option<u32>,
     pub(crate) at_most_once: bool,
+    pub(crate) takes_claim: bool,
     pub(crate) returns_result: bool,
     /// Names the record by which it recognises a duplicate. Of two handlers with the same, the
     /// second would never run.
@@ -159,6 +160,7 @@ impl Handler {
             event_type: event_type.into(),
             version: None,
             at_most_once: false,
+            takes_claim: false,
             returns_result: is_result::<R>(),
             deduplicates_by: None,
             service,

@@ -91,6 +91,12 @@ impl Router {
         self.of_entry(entry).next().is_some()
     }
 
+    /// Whether each handler of this type takes a claim, and so knows if it has run.
+    pub fn claims(&self, event_type: &str) -> bool {
+        self.find(event_type)
+            .is_some_and(|of_type| of_type.handlers.iter().all(|handler| handler.takes_claim))
+    }
+
     /// Brings the event to the version of its handlers, and gives them.
     pub fn route(
         &self,

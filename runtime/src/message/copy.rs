@@ -51,6 +51,7 @@ pub(super) fn is_harmful(name: &str) -> bool {
             | headers::DELIVERY_COUNT
             | headers::REDELIVERED
             | headers::RETURNS
+            | headers::POSTPONED_AT
             | "x-acquired-count"
             | "x-death"
     ) || name.starts_with("x-first-death-")

@@ -104,6 +104,9 @@ impl EncodedEvent {
         for (name, value) in &self.headers {
             all.insert(name, value.as_str());
         }
+        if all.is_resend() {
+            all.mark_resend();
+        }
         // An inherited correlation id may be too long for the property. The header still has it.
         let correlation_id = metadata.correlation_id.clone();
         let properties = Properties {
@@ -139,7 +142,8 @@ fn check_metadata(metadata: &Metadata) -> Result<(), Error> {
 }
 
 fn check_headers(own: &BTreeMap<String, String>) -> Result<(), Error> {
-    for name in own.keys() {
+    // The mark of a resend is among them as text, which is how an outbox stores it.
+    for name in own.keys().filter(|&name| name != headers::RESEND) {
         check_identifier("name of a header", name)?;
         let lower = name.to_ascii_lowercase();
         let is_reserved =

@@ -52,6 +52,8 @@ pub const EDITED_FROM: &str = "x-edited-from";
 pub const REDELIVERED: &str = "x-redelivered";
 /// Marks a message that is sent again, after a publish that may have arrived.
 pub const RESEND: &str = "x-resend";
+/// When a handler last said of the event that what it depends on is unavailable.
+pub const POSTPONED_AT: &str = "x-postponed-at";
 /// How many headers a copy had to leave behind to fit into a frame.
 pub const DROPPED: &str = "x-dropped-headers";
 /// How often a quorum queue has had the message back.
@@ -80,8 +82,16 @@ pub(crate) fn is_own(name: &str) -> bool {
         TENANT_ID,
         KEY,
         BUCKET,
+        RESEND,
     ];
-    let of_copy = [EVENT_TYPE, ATTEMPT, REDELIVERED, RETURNS, DROPPED];
+    let of_copy = [
+        EVENT_TYPE,
+        ATTEMPT,
+        REDELIVERED,
+        RETURNS,
+        POSTPONED_AT,
+        DROPPED,
+    ];
     let of_edit = [EDITED_BY, EDITED_AT, EDITED_FROM];
     of_event.contains(&name)
         || of_edit.contains(&name)
@@ -193,6 +203,15 @@ impl Headers {
     /// The attempt, which is 1 where the header is absent or invalid.
     pub(crate) fn attempt(&self) -> u32 {
         self.number(ATTEMPT).unwrap_or(1).max(1)
+    }
+
+    /// Some producers can write only text.
+    pub(crate) fn is_resend(&self) -> bool {
+        self.get(RESEND) == Some(&HeaderValue::Bool(true)) || self.text(RESEND) == Some("true")
+    }
+
+    pub(crate) fn mark_resend(&mut self) {
+        self.insert(RESEND, HeaderValue::Bool(true));
     }
 }
 

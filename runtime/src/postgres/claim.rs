@@ -44,7 +44,8 @@ impl Store {
     /// twice. It insists on `delivery: AtMostOnce`, and a type can have one such handler.
     ///
     /// A claim on the id is committed before the handler runs, and finished when it has returned
-    /// `Ok`.
+    /// `Ok`. If it is the type's only handler, the claim also decides on an event that is redelivered
+    /// or marked as a resend, which would otherwise be dead unseen.
     ///
     /// | The id's claim is | The event |
     /// |---|---|
@@ -57,6 +58,7 @@ impl Store {
         let call = move |event| run(store.clone(), work.clone(), event);
         Handler {
             at_most_once: true,
+            takes_claim: true,
             deduplicates_by: Some("a claim".into()),
             service: HandlerService::new(service_fn(call)),
             ..handler
@@ -140,7 +142,7 @@ async fn run(store: Store, work: Handler, mut event: Event<Bytes>) -> Outcome<Ha
     match outcome {
         Ok(handled) => Ok(Handled {
             recording: Some(recording),
-            ..handled
+            ..handled.repeating(false)
         }),
         Err(failure) => {
             let _ = tokio::time::timeout(RECORDING_TIMEOUT, recording).await;

@@ -170,7 +170,7 @@ impl Store {
         tx.commit()
             .await
             .map_err(failed("committing the inbox's transaction"))?;
-        Ok(handled)
+        Ok(handled.repeating(false))
     }
 }
 

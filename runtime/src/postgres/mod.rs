@@ -34,6 +34,7 @@
 mod calls;
 mod claim;
 mod clean_up;
+mod doubt;
 mod inbox;
 mod mark;
 mod metrics;

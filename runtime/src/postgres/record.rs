@@ -71,7 +71,7 @@ impl Key {
         super::metrics::duplicate(consumer, entry);
         tracing::debug!("a duplicate of finished work");
         match result.map(RawValue::from_string) {
-            Some(Ok(json)) => Ok(Handled::with_result(json, event.result_id())),
+            Some(Ok(json)) => Ok(Handled::with_result(json, event.result_id()).repeating(true)),
             Some(Err(error)) => Err(rejected("INVALID_STORED_RESULT").because(error)),
             None => Ok(Handled::default()),
         }

@@ -19,7 +19,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 /// Takes the events of an [`Outbox`] to the broker. Any number of relays can share one outbox.
 ///
 /// An event leaves the outbox only after the broker's confirm, so a crash between the two sends it
-/// again.
+/// again, marked as a [resend](crate::Draft::resend).
 #[derive(Clone, Debug)]
 #[must_use = "a relay does nothing until it is run"]
 pub struct Relay {

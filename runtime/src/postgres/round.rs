@@ -1,9 +1,8 @@
 //! One round of a relay: lock the events that are due, send them, and record what became of each.
 //!
-//! The locks are those of one transaction. Other relays pass over them, and a crash frees them at
-//! once.
+//! The locks are those of a transaction. Other relays pass over them, and a crash frees them.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
 use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, postgres::PgRow};
@@ -11,8 +10,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-use super::{Relay, order::by_key, store::seconds};
-use crate::{Error, ErrorKind, message::EncodedEvent, telemetry::spans::loggable};
+use super::{Relay, doubt, order::by_key, store::seconds};
+use crate::{
+    Error, ErrorKind,
+    message::{EncodedEvent, headers},
+    telemetry::spans::loggable,
+};
 
 const ROUND_BYTES: i64 = 16 << 20;
 
@@ -33,8 +36,8 @@ type Sent = Result<(), Error>;
 struct LockedRow {
     position: i64,
     event: Result<EncodedEvent, Error>,
-    /// Whether the broker has closed a channel over it before.
-    suspect: bool,
+    /// Its `error_code` before this round.
+    code: Option<String>,
 }
 
 impl LockedRow {
@@ -60,28 +63,16 @@ enum Verdict {
     Refused(String),
 }
 
-/// The reply code of a broker that closed the channel over one message: it may not be sent, or is
-/// too large. Every other message on that channel fails with the same code.
-fn refusal_code(sent: &Sent) -> Option<u16> {
-    sent.as_ref()
-        .err()?
-        .reply_code
-        .filter(|code| matches!(code, 403 | 406))
-}
-
-/// For an event that was sent alone, or whose channel the broker did not close.
 fn verdict_of(sent: &Sent) -> Verdict {
     let Err(error) = sent else {
         return Verdict::Confirmed;
     };
-    if let Some(code) = refusal_code(sent) {
-        return Verdict::Refused(format!("AMQP_{code}"));
-    }
     match error.kind() {
         ErrorKind::BrokerUnavailable | ErrorKind::EventBusClosed => Verdict::Unsent,
-        ErrorKind::UnroutableEvent | ErrorKind::InvalidEvent | ErrorKind::NotDeclared => {
-            Verdict::Refused(error.code().into())
-        }
+        ErrorKind::UnroutableEvent
+        | ErrorKind::InvalidEvent
+        | ErrorKind::NotDeclared
+        | ErrorKind::Amqp(403 | 406) => Verdict::Refused(error.code().into()),
         _ => Verdict::Failed(error.code().into()),
     }
 }
@@ -107,7 +98,17 @@ impl Relay {
         };
         due.retain(|row| !held.positions.contains(&row.position));
         due.sort_by_key(|row| row.position);
-        let verdicts = self.send_all(&due).await;
+        let positions = Vec::from_iter(due.iter().map(|row| row.position));
+        if !positions.is_empty() {
+            let noted = self.note_doubt(&mut pooled.connection, &positions);
+            let kept = BTreeSet::from_iter(store.within(noted).await?);
+            due.retain(|row| kept.contains(&row.position));
+        }
+        let verdicts = match due.len() == positions.len() {
+            true => self.send_all(&due).await,
+            // One that is gone may be an earlier event of a key.
+            false => vec![Verdict::Unsent; due.len()],
+        };
         store
             .within(self.record(&mut pooled.connection, &due, &verdicts))
             .await?;
@@ -120,49 +121,55 @@ impl Relay {
         })
     }
 
-    fn publish_timeout(&self) -> Duration {
-        self.outbox.publisher.timeout
-    }
-
-    async fn lock(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<LockedRow>> {
+    /// The SQL that begins a transaction of a round.
+    pub(super) fn begin(&self) -> String {
         // The server frees the locks of a relay that froze or whose node vanished, once no round
         // could last so long.
-        let idle_timeout = self
-            .publish_timeout()
+        let publish_timeout = self.outbox.publisher.timeout;
+        let idle_timeout = publish_timeout
             .saturating_mul(3)
             .saturating_add(Duration::from_secs(5));
         // The table is mostly empty when it is analysed, and a plan made for that would read a
         // whole backlog each round.
-        let begin = format!(
+        format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED;
              SET LOCAL idle_in_transaction_session_timeout = {};
              SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
              SET LOCAL enable_sort = off",
             idle_timeout.as_millis().min(i32::MAX as u128)
-        );
-        connection.execute(AssertSqlSafe(begin)).await?;
-        let select = self.outbox.store.statement(
+        )
+    }
+
+    async fn lock(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<LockedRow>> {
+        connection.execute(AssertSqlSafe(self.begin())).await?;
+        let select = self.outbox.store.statement(&format!(
             "SELECT position, envelope, error_code FROM (
                  SELECT *, sum(octet_length(envelope)) OVER (ROWS UNBOUNDED PRECEDING)
                            - octet_length(envelope) AS ahead
-                 FROM (SELECT position, envelope, error_code FROM {schema}.garenne_outbox
+                 FROM (SELECT position, envelope, error_code FROM {{schema}}.garenne_outbox
                        WHERE publisher = $1 AND parked_at IS NULL
-                           AND due_at <= statement_timestamp()
+                           AND due_at <= statement_timestamp() AND {}
                        ORDER BY due_at, position LIMIT $2 FOR UPDATE SKIP LOCKED
                  ) AS locked) AS weighed
              WHERE ahead < $3",
-        );
+            doubt::has_no_new_note()
+        ));
         let select = select
             .bind(&self.outbox.name)
             .bind(i64::from(self.batch_size))
             .bind(ROUND_BYTES);
         let read = |row: PgRow| {
             let (position, envelope, code): (_, String, Option<String>) = FromRow::from_row(&row)?;
-            let suspect = code.is_some_and(|code| code.starts_with("AMQP_"));
+            let mut event = super::row::read(&envelope.into());
+            if let Ok(event) = &mut event
+                && doubt::is_in_doubt(code.as_deref())
+            {
+                event.headers.insert(headers::RESEND.into(), "true".into());
+            }
             Ok(LockedRow {
                 position,
-                event: super::row::read(&envelope.into()),
-                suspect,
+                event,
+                code,
             })
         };
         connection
@@ -173,48 +180,31 @@ impl Relay {
             .collect()
     }
 
-    /// Sends the keys side by side, and then one by one those events among which the broker refuses
-    /// some. It takes at most three publish timeouts and a second.
+    /// Sends the keys side by side. It takes at most a publish timeout and a second.
     async fn send_all(&self, due: &[LockedRow]) -> Vec<Verdict> {
         let groups = by_key(due.iter().map(LockedRow::key));
         let answers = join_all(groups.iter().map(|group| self.send_in_turn(due, group))).await;
-        let start = Instant::now();
         let mut verdicts = vec![Verdict::Unsent; due.len()];
-        for (index, answer) in answers.into_iter().flatten() {
-            verdicts[index] = match answer {
-                Some(sent) => verdict_of(&sent),
-                None if start.elapsed() < self.publish_timeout() => {
-                    verdict_of(&self.send(&due[index]).await)
-                }
-                None => Verdict::Unsent,
-            };
+        for (index, sent) in answers.into_iter().flatten() {
+            verdicts[index] = verdict_of(&sent);
         }
         verdicts
     }
 
     /// Sends the events of one key until one is not confirmed. A queue may refuse one event and take
     /// the next, so none is sent ahead.
-    async fn send_in_turn(&self, due: &[LockedRow], group: &[usize]) -> Vec<(usize, Option<Sent>)> {
+    async fn send_in_turn(&self, due: &[LockedRow], group: &[usize]) -> Vec<(usize, Sent)> {
         let start = Instant::now();
         let mut answers = Vec::new();
         for &index in group {
-            let answer = self.send_with_others(&due[index]).await;
-            let goes_on = matches!(answer, Some(Ok(()))) && start.elapsed() < LONGEST_CHAIN;
+            let answer = self.send(&due[index]).await;
+            let goes_on = answer.is_ok() && start.elapsed() < LONGEST_CHAIN;
             answers.push((index, answer));
             if !goes_on {
                 break;
             }
         }
         answers
-    }
-
-    /// Gives nothing for an event that must be sent alone.
-    async fn send_with_others(&self, row: &LockedRow) -> Option<Sent> {
-        if row.suspect {
-            None
-        } else {
-            Some(self.send(row).await).filter(|sent| refusal_code(sent).is_none())
-        }
     }
 
     async fn send(&self, row: &LockedRow) -> Sent {
@@ -237,16 +227,17 @@ impl Relay {
     ) -> sqlx::Result<()> {
         let store = &self.outbox.store;
         let mut confirmed = vec![];
+        let mut unsent = vec![];
         let mut failed = vec![];
         let mut codes = vec![];
         let mut refusals = vec![];
         for (row, verdict) in due.iter().zip(verdicts) {
             match verdict {
                 Verdict::Confirmed => confirmed.push(row.position),
-                Verdict::Unsent => {}
+                Verdict::Unsent => unsent.push((row.position, row.code.as_deref())),
                 Verdict::Failed(code) | Verdict::Refused(code) => {
                     failed.push(row.position);
-                    codes.push(code.as_str());
+                    codes.push(doubt::code_after(row.code.as_deref(), code));
                     refusals.push(matches!(verdict, Verdict::Refused(_)));
                 }
             }
@@ -265,6 +256,17 @@ impl Relay {
             );
             connection
                 .execute(shift.bind(confirmed).bind(seconds(store.keep_published)))
+                .await?;
+        }
+        if !unsent.is_empty() {
+            let (positions, codes): (Vec<_>, Vec<_>) = unsent.into_iter().unzip();
+            let restore = store.statement(
+                "UPDATE {schema}.garenne_outbox SET error_code = code
+                 FROM unnest($1::bigint[], $2::text[]) AS unsent (place, code)
+                 WHERE position = ANY ($1) AND position = place",
+            );
+            connection
+                .execute(restore.bind(positions).bind(codes))
                 .await?;
         }
         let mut delayed = Vec::new();

@@ -14,7 +14,7 @@ use crate::{
     context::Context,
     error::{Error, ErrorKind},
     handler::EventType,
-    message::{EncodedEvent, Metadata, Payload, Trace, Unencoded, cloud_events},
+    message::{EncodedEvent, Metadata, Payload, Trace, Unencoded, cloud_events, headers},
 };
 
 /// An event to publish, for when its payload alone does not say enough. What is not set comes from
@@ -116,6 +116,14 @@ impl Draft {
             id: Some(id.into()),
             ..self
         }
+    }
+
+    /// Marks it as sent again, after a publish that may have arrived. Keep its [id](Self::id) too.
+    ///
+    /// An `AtMostOnce` handler then runs only if its claim shows that it has not run. Without a
+    /// claim the event goes to the dead queue.
+    pub fn resend(self) -> Self {
+        self.header(headers::RESEND, "true")
     }
 
     /// Sets when it happened, in place of now. It is written in milliseconds.

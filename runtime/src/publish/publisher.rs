@@ -69,8 +69,8 @@ impl Publisher {
     /// # Errors
     ///
     /// By the deadline of [`BusBuilder::publish_timeout`](crate::BusBuilder::publish_timeout).
-    /// After [`ErrorKind::PublishNotConfirmed`] the event may still arrive; after any other error
-    /// it will not.
+    /// After [`ErrorKind::PublishNotConfirmed`] the event may still arrive, so send it again
+    /// only as a [resend](Draft::resend). After any other error it will not arrive.
     pub async fn publish(&self, event: impl Into<Draft>) -> Result<String, Error> {
         let (event, span) = self.encode(event.into())?;
         self.send(&event, &span).await?;

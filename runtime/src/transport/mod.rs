@@ -148,6 +148,17 @@ impl Incoming {
         self.redelivered || all.get(headers::REDELIVERED).is_some()
     }
 
+    /// Whether another copy of it may be handled too.
+    pub fn is_resend(&self) -> bool {
+        self.message.properties.headers.is_resend()
+    }
+
+    /// Whether a handler has failed on it before.
+    pub fn has_failed(&self) -> bool {
+        let all = &self.message.properties.headers;
+        all.attempt() > 1 || all.get(headers::POSTPONED_AT).is_some()
+    }
+
     /// How often this attempt has gone back to a quorum queue, as this message or as its original.
     pub fn returns(&self) -> u32 {
         let all = &self.message.properties.headers;

@@ -14,12 +14,18 @@ use crate::cloud_events::{self, EVENT_FORMATS, PREFIX};
 
 const STRUCTURED: &str = "application/cloudevents+json";
 const BATCH: &str = "application/cloudevents-batch+json";
+const RESEND: &str = "garenne-resend";
 const MAX_BATCH_EVENTS: usize = 1000;
 /// W3C's limit on baggage. A longer header of a trace is ignored.
 const MAX_TRACE_BYTES: usize = 8 << 10;
 
 /// The events of `POST /publish/<publisher>`.
 pub fn read_cloud_events(headers: &HeaderMap, body: &Bytes) -> Result<Vec<Prepared>, Problem> {
+    let events = read_any_mode(headers, body)?.into_iter();
+    events.map(|event| mark(event, headers)).collect()
+}
+
+fn read_any_mode(headers: &HeaderMap, body: &Bytes) -> Result<Vec<Prepared>, Problem> {
     let context = trace_of(headers);
     let json = || cloud_events::parse_json(body).map_err(|error| event::no_json(&error));
     let event = match media_type_of(headers)?.as_str() {
@@ -54,7 +60,23 @@ pub fn read_plain(
         return Err(Problem::invalid("ce-type is not the type in the path"));
     }
     let payload = cloud_events::parse_json(body).map_err(|error| event::no_json(&error))?;
-    event::prepare(attributes, Data::Json(payload), &trace_of(headers))
+    let event = event::prepare(attributes, Data::Json(payload), &trace_of(headers))?;
+    mark(event, headers)
+}
+
+/// A value that is passed over would let work run twice, so it is refused.
+fn mark(event: Prepared, headers: &HeaderMap) -> Result<Prepared, Problem> {
+    let value = headers
+        .get(RESEND)
+        .map(|value| value.as_bytes().to_ascii_lowercase());
+    match value.as_deref() {
+        None | Some(b"false") => Ok(event),
+        Some(b"true") => Ok(Prepared {
+            draft: event.draft.resend(),
+            ..event
+        }),
+        Some(_) => Err(Problem::invalid("Garenne-Resend is neither true nor false")),
+    }
 }
 
 fn media_type_of(headers: &HeaderMap) -> Result<String, Problem> {

@@ -17,6 +17,7 @@ mod middleware;
 mod outages;
 mod pauses;
 mod publishing;
+mod resends;
 pub(crate) mod rig;
 mod routing;
 mod sdk;

@@ -205,6 +205,34 @@ impl Rig {
             .unwrap();
     }
 
+    /// Binds the queue `full`, which refuses every event.
+    pub async fn bind_full_queue(&self, event_type: &str) {
+        let arguments = json!({"x-max-length": 0, "x-overflow": "reject-publish"});
+        let full = json!({"durable": true, "arguments": arguments});
+        let path = self.vhost.path("queues", "full");
+        self.vhost.management().put(&path, full).await;
+        self.bind("full", EXCHANGE, event_type).await;
+    }
+
+    /// Has the broker refuse every type but orders.
+    pub async fn forbid_shipments(&self) {
+        let only_orders = json!({"exchange": EXCHANGE, "write": "placed$", "read": ".*"});
+        let path = self.vhost.path("topic-permissions", "guest");
+        self.vhost.management().put(&path, only_orders).await;
+    }
+
+    /// Takes all that a queue holds and gives it back, as a process does that dies.
+    pub async fn redeliver(&self, queue: &str) {
+        let count = self.vhost.ready(queue).await.unwrap();
+        let channel = self.vhost.channel().await;
+        for _ in 0..count {
+            let get = channel.basic_get(queue.into(), Default::default());
+            assert!(get.await.unwrap().is_some());
+        }
+        channel.close(200, "died".into()).await.unwrap();
+        self.holds(queue, count).await;
+    }
+
     /// With deadlines that a loaded machine meets, and hooks that fill `reports` and `failures`.
     pub fn builder(&self) -> BusBuilder {
         let reports = self.reports.clone();
@@ -447,6 +475,10 @@ pub mod headers {
 
     pub fn attempt(properties: &BasicProperties) -> u32 {
         number(properties, "x-attempt").unwrap_or(1)
+    }
+
+    pub fn is_resend(properties: &BasicProperties) -> bool {
+        get(properties, "x-resend") == Some(&AMQPValue::Boolean(true))
     }
 
     pub fn string(text: &str) -> AMQPValue {
