@@ -47,22 +47,24 @@ paths:
             application/problem+json:
               schema: {$ref: "#/components/schemas/Problem"}
         "403":
-          description: "`NOT_DECLARED`: the publisher does not list the type. `BROWSER_REQUEST`: a browser sent it."
+          description: >-
+            `NOT_DECLARED`: the publisher does not list the type. `AMQP_403`: the broker denies the permission.
+            `BROWSER_REQUEST`: a browser sent it.
           content: *problem
         "404":
-          description: "`NOT_DECLARED`: there is no such publisher."
+          description: "`NOT_DECLARED`: there is no such publisher. `AMQP_404`: the exchange is missing on the broker."
           content: *problem
         "408":
           description: "`BODY_TIMEOUT`: the body did not come within 10 s."
           content: *problem
         "413":
-          description: "`INVALID_EVENT`: the body, the batch or the attributes are too large."
+          description: "`INVALID_EVENT`: the body, the batch or the attributes are too large. `AMQP_406`: the broker finds it so."
           content: *problem
         "415":
           description: "`INVALID_EVENT`: an event format or a content encoding that it does not read."
           content: *problem
         "422":
-          description: "`UNROUTABLE_EVENT`: no queue takes it, and `onUnroutable` is `Fail`."
+          description: "`UNROUTABLE_EVENT`: no queue takes it, and `onUnroutable` is `Fail` or it cannot be kept."
           content: *problem
         "503":
           description: "`BROKER_UNAVAILABLE`, `EVENT_BUS_CLOSED`, or `BUSY`: too many bytes are waiting. Try again."

@@ -148,8 +148,8 @@ impl BusBuilder {
         self
     }
 
-    /// Sets whether publishing an event that no queue takes is an error, in place of the
-    /// EventExchange's choice.
+    /// Sets what becomes of an event that no queue takes, in place of the EventExchange's choice. In
+    /// a pod, `Keep` works only where that is the EventExchange's choice too.
     pub fn on_unroutable(mut self, choice: OnUnroutable) -> Self {
         self.settings.on_unroutable = Some(choice);
         self
@@ -232,7 +232,7 @@ impl BusBuilder {
             ));
         };
         let endpoint = self.overrides.endpoint(&url, None, None)?;
-        let loaded = manifests::load(&self.manifests)?;
+        let loaded = manifests::load(&self.manifests, self.settings.on_unroutable)?;
 
         let mut bus = bus::Inner::new(self.settings, self.hooks);
         let target = Target {
@@ -255,7 +255,7 @@ impl BusBuilder {
         self,
         transport: impl FnOnce(garenne_crds::topology::DesiredState) -> T,
     ) -> Result<(Bus, Arc<T>), Error> {
-        let loaded = manifests::load(&self.manifests)?;
+        let loaded = manifests::load(&self.manifests, self.settings.on_unroutable)?;
         let transport = Arc::new(transport(loaded.topology));
         let mut bus = bus::Inner::new(self.settings, self.hooks);
         for binding in loaded.bindings {

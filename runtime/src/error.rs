@@ -16,8 +16,6 @@ use std::{borrow::Cow, fmt};
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// The reply code with which the broker closed the channel of an unconfirmed publish.
-    pub(crate) reply_code: Option<u16>,
     /// A queue answered the publish with a nack, as one does that is full.
     pub(crate) nacked: bool,
     /// What a dead letter says of it: the SQLSTATE.
@@ -34,7 +32,8 @@ pub enum ErrorKind {
     /// `BROKER_UNAVAILABLE`: the broker could not be reached, or took nothing. The event was not
     /// sent.
     BrokerUnavailable,
-    /// `UNROUTABLE_EVENT`: no queue takes the event, and `onUnroutable` is `Fail`.
+    /// `UNROUTABLE_EVENT`: no queue takes the event, and `onUnroutable` is `Fail` or it cannot be
+    /// kept.
     UnroutableEvent,
     /// `EVENT_BUS_CLOSED`: the bus was closed.
     EventBusClosed,
@@ -54,7 +53,8 @@ pub enum ErrorKind {
     DatabaseUnavailable,
     /// `DATABASE_REFUSED`: PostgreSQL refused a login or a statement. The text gives the SQLSTATE.
     DatabaseRefused,
-    /// `AMQP_403`, `AMQP_406` and so on: the broker refused, with this reply code.
+    /// `AMQP_403`, `AMQP_406` and so on: the broker refused, with this reply code. An event that is
+    /// refused so has reached no queue.
     Amqp(u16),
     /// `PANIC`: a delivery panicked outside its handler. Its message is delivered again.
     Panic,
@@ -73,7 +73,6 @@ impl Error {
         Self {
             kind,
             message: message.to_string(),
-            reply_code: None,
             nacked: false,
             detail: None,
         }

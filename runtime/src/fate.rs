@@ -42,7 +42,8 @@ pub enum DeadReason {
     Poison,
     /// `redelivered`: work that must not run twice may have run.
     Redelivered,
-    /// `result-undelivered`: the work is done, but no queue takes its result.
+    /// `result-undelivered`: the work is done, but no queue takes its result, or the broker
+    /// refuses it for good.
     ResultUndelivered,
     /// `claimed`: work that must not run twice was begun under the same event id.
     Claimed,

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use garenne_crds::{
-    binding::Binding,
+    OnUnroutable,
+    binding::{Binding, Kind},
     manifests::Manifests,
     resolve::{Target, resolve},
     topology::DesiredState,
@@ -23,7 +24,11 @@ pub(crate) struct Loaded {
     pub topology: DesiredState,
 }
 
-pub(crate) fn load(sources: &[Source]) -> Result<Loaded, Error> {
+/// `on_unroutable` wins over the manifests'.
+pub(crate) fn load(
+    sources: &[Source],
+    on_unroutable: Option<OnUnroutable>,
+) -> Result<Loaded, Error> {
     let mut manifests = Manifests::default();
     for source in sources {
         match source {
@@ -42,8 +47,12 @@ pub(crate) fn load(sources: &[Source]) -> Result<Loaded, Error> {
             "the manifests have no EventConsumer and no EventPublisher",
         ));
     }
-    Ok(Loaded {
-        bindings,
-        topology: resolved.desired_state(),
-    })
+    let mut topology = resolved.desired_state();
+    for binding in &bindings {
+        let keeps = on_unroutable.unwrap_or(binding.on_unroutable) == OnUnroutable::Keep;
+        if keeps && binding.kind() == Kind::Publisher {
+            topology.merge(DesiredState::unrouted(&binding.exchange));
+        }
+    }
+    Ok(Loaded { bindings, topology })
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use garenne_crds::{
-    Delivery, OnFailure, TypeName,
+    Delivery, ExchangeName, OnFailure, TypeName,
     binding::{Binding, ConsumerBinding, ConsumerOptions, EventBinding},
 };
 
@@ -34,7 +34,7 @@ pub(super) struct QueueConfig {
     pub metrics: DeliveryMetrics,
     pub event: EventBinding,
     pub options: ConsumerOptions,
-    pub exchange: String,
+    pub exchange: ExchangeName,
     pub copy_exchange: String,
     pub prefetch: u16,
     pub concurrency: u16,
@@ -77,7 +77,7 @@ impl QueueConfig {
             event: event.clone(),
             on_failure: options.ordering.take().map(|ordering| ordering.on_failure),
             options,
-            exchange: binding.exchange.to_string(),
+            exchange: binding.exchange.clone(),
             copy_exchange: consumer.copy_exchange.clone(),
             prefetch,
             concurrency: event.options.concurrency.unwrap_or(prefetch).max(1),

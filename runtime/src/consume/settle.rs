@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use garenne_crds::{Format, binding::EventBinding};
+use garenne_crds::{Format, OnUnroutable, binding::EventBinding};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
@@ -196,9 +196,10 @@ impl Settler {
             self.hooks.failure(&error);
             let is_final = match error.kind() {
                 ErrorKind::EventBusClosed => return Err(Interrupted),
-                ErrorKind::UnroutableEvent | ErrorKind::InvalidEvent => true,
+                ErrorKind::UnroutableEvent | ErrorKind::InvalidEvent | ErrorKind::Amqp(406) => true,
                 // The spec has dropped its result type, so no permission for it will come.
-                _ => declared.is_none() && error.reply_code == Some(403),
+                ErrorKind::Amqp(403) => declared.is_none(),
+                _ => false,
             };
             if is_final {
                 let reason = DeadReason::ResultUndelivered;
@@ -223,7 +224,7 @@ impl Settler {
             let event = draft.encode(Format::Envelope, trace, String::new)?;
             spans::identify(&span, &event.metadata);
             self.sender
-                .send_event(&event, &config.exchange, true, None)
+                .send_event(&event, &config.exchange, OnUnroutable::Fail, None)
                 .await
         };
         send.await

@@ -182,10 +182,10 @@ impl Publisher {
 
     pub(crate) async fn send(&self, event: &EncodedEvent, span: &Span) -> Result<(), Error> {
         let binding = self.binding.current();
-        let mandatory = self.on_unroutable.unwrap_or(binding.on_unroutable) == OnUnroutable::Fail;
-        let send = self
-            .sender
-            .send_event(event, &binding.exchange, mandatory, Some(self.timeout));
+        let on_unroutable = self.on_unroutable.unwrap_or(binding.on_unroutable);
+        let send =
+            self.sender
+                .send_event(event, &binding.exchange, on_unroutable, Some(self.timeout));
         send.await.map_err(|error| {
             let error = error.during(format_args!("publishing {}", event.metadata.event_type));
             spans::failed(span, &error.code());

@@ -2,13 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
+use garenne_crds::{ExchangeName, OnUnroutable, topology::keep_exchange};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     error::{Error, ErrorKind},
     message::{EncodedEvent, check_name},
-    telemetry::metrics,
+    telemetry::metrics::{self, Confirmed},
     transport::{Outgoing, Transport},
 };
 
@@ -52,20 +53,59 @@ impl EventSender {
     pub async fn send_event(
         &self,
         event: &EncodedEvent,
-        exchange: &str,
-        mandatory: bool,
-        deadline: Option<Duration>,
+        exchange: &ExchangeName,
+        on_unroutable: OnUnroutable,
+        timeout: Option<Duration>,
     ) -> Result<(), Error> {
         self.check_size(event)?;
         let start = Instant::now();
-        let message = Box::new(Outgoing {
-            exchange: exchange.into(),
-            routing_key: event.metadata.event_type.clone(),
-            mandatory,
-            message: event.to_message()?,
-        });
-        let sent = self.send(message, deadline).await;
+        let deadline = timeout.and_then(|timeout| start.checked_add(timeout));
+        let mandatory = on_unroutable != OnUnroutable::Drop;
+        let keeps = on_unroutable == OnUnroutable::Keep;
+        let sent = match self.send_to(event, exchange, mandatory, deadline).await {
+            Err(error) if keeps && error.kind() == ErrorKind::UnroutableEvent => {
+                // Boxed, so that the common publish does not carry this future twice.
+                Box::pin(self.keep(event, exchange, deadline)).await
+            }
+            sent => sent.map(|()| Confirmed::AsSent),
+        };
         metrics::published(&event.metadata.event_type, &sent, start.elapsed());
-        sent
+        sent.map(drop)
+    }
+
+    async fn keep(
+        &self,
+        event: &EncodedEvent,
+        exchange: &ExchangeName,
+        deadline: Option<Instant>,
+    ) -> Result<Confirmed, Error> {
+        let keep = keep_exchange(exchange);
+        let sent = self.send_to(event, &keep, true, deadline).await;
+        sent.map(|()| Confirmed::Kept)
+            .map_err(|error| error.during(format_args!("keeping it, unrouted, through {keep}")))
+    }
+
+    async fn send_to(
+        &self,
+        event: &EncodedEvent,
+        exchange: &str,
+        mandatory: bool,
+        deadline: Option<Instant>,
+    ) -> Result<(), Error> {
+        let time_left = || deadline.map(|end| end.saturating_duration_since(Instant::now()));
+        loop {
+            let message = Box::new(Outgoing {
+                exchange: exchange.into(),
+                routing_key: event.metadata.event_type.clone(),
+                mandatory,
+                message: event.to_message()?,
+            });
+            let sent = self.send(message, time_left()).await;
+            // Before the deadline, that says that the broker has discarded it behind a refused one.
+            let is_unsent = |error: &Error| error.kind() == ErrorKind::BrokerUnavailable;
+            if !sent.as_ref().is_err_and(is_unsent) || time_left() == Some(Duration::ZERO) {
+                return sent;
+            }
+        }
     }
 }

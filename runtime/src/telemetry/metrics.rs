@@ -50,7 +50,7 @@ pub(crate) fn describe() {
     );
     describe_counter!(
         PUBLISHES,
-        "Events published, by outcome: confirmed, unconfirmed, unroutable or unsent."
+        "Events published, by outcome: confirmed, kept, unconfirmed, unroutable, refused or unsent."
     );
     describe_histogram!(
         CONFIRM_DURATION,
@@ -155,12 +155,21 @@ pub(crate) fn partition_active(consumer: &Arc<str>, partition: usize) -> Level {
     Level::of_partition(PARTITION_ACTIVE, consumer, partition)
 }
 
-pub(crate) fn published(event_type: &str, sent: &Result<(), Error>, duration: Duration) {
+/// Where the broker has an event.
+pub(crate) enum Confirmed {
+    AsSent,
+    /// Among those that no queue took.
+    Kept,
+}
+
+pub(crate) fn published(event_type: &str, sent: &Result<Confirmed, Error>, duration: Duration) {
+    if sent.is_ok() {
+        histogram!(CONFIRM_DURATION).record(duration);
+    }
     let outcome = match sent.as_ref().map_err(Error::kind) {
-        Ok(()) => {
-            histogram!(CONFIRM_DURATION).record(duration);
-            "confirmed"
-        }
+        Ok(Confirmed::AsSent) => "confirmed",
+        Ok(Confirmed::Kept) => "kept",
+        Err(ErrorKind::Amqp(_)) => "refused",
         Err(ErrorKind::PublishNotConfirmed) => "unconfirmed",
         Err(ErrorKind::UnroutableEvent) => "unroutable",
         Err(_) => "unsent",

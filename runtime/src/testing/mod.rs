@@ -17,6 +17,7 @@ use std::{
 use garenne_crds::{
     Format,
     binding::{ConsumerBinding, EventBinding},
+    topology::keep_exchange,
 };
 pub use message::Message;
 use tokio_util::sync::CancellationToken;
@@ -204,6 +205,17 @@ impl TestBus {
 
     /// The events that publishers and results have published, in order.
     pub fn published(&self) -> Vec<Message> {
+        self.published_to(|exchange| !exchange.is_empty())
+    }
+
+    /// Those of them that no consumer takes, and that `onUnroutable: Keep` has kept.
+    pub fn unrouted(&self) -> Vec<Message> {
+        let bindings = self.topology();
+        let keeping = Vec::from_iter(bindings.iter().map(|it| keep_exchange(&it.exchange)));
+        self.published_to(|exchange| keeping.contains(exchange))
+    }
+
+    fn published_to(&self, is_chosen: impl Fn(&String) -> bool) -> Vec<Message> {
         let formats: BTreeMap<_, _> = self
             .topology()
             .into_iter()
@@ -213,7 +225,7 @@ impl TestBus {
         self.broker
             .published()
             .iter()
-            .filter(|sent| !sent.exchange.is_empty())
+            .filter(|sent| is_chosen(&sent.exchange))
             .map(|sent| {
                 Message::new(
                     &sent.routing_key,

@@ -45,7 +45,9 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             ErrorKind::InvalidEvent => StatusCode::BAD_REQUEST,
-            ErrorKind::NotDeclared => StatusCode::FORBIDDEN,
+            ErrorKind::NotDeclared | ErrorKind::Amqp(403) => StatusCode::FORBIDDEN,
+            ErrorKind::Amqp(404) => StatusCode::NOT_FOUND,
+            ErrorKind::Amqp(406) => StatusCode::PAYLOAD_TOO_LARGE,
             ErrorKind::UnroutableEvent => StatusCode::UNPROCESSABLE_ENTITY,
             ErrorKind::PublishNotConfirmed | ErrorKind::StopTimeout => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::SERVICE_UNAVAILABLE,

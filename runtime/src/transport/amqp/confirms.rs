@@ -1,7 +1,11 @@
 //! A channel on which many publishes are in flight, and each gets its own confirm or return.
 
+mod refusal;
+
 use std::{
+    collections::HashSet,
     future::poll_fn,
+    hash::BuildHasher,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -12,6 +16,7 @@ use futures::task::AtomicWaker;
 use lapin::{Channel, Confirmation, Connection, options::BasicPublishOptions, types::ShortString};
 use tokio::time::Instant;
 
+pub(super) use self::refusal::{Outline, Refusal};
 use super::{
     call::{to_error, within},
     convert,
@@ -24,7 +29,7 @@ use crate::{
     transport::Outgoing,
 };
 
-/// Confirmed, `UNROUTABLE_EVENT` or `PUBLISH_NOT_CONFIRMED`.
+/// Confirmed, `UNROUTABLE_EVENT`, `PUBLISH_NOT_CONFIRMED`, or what a [`Refusal`] means for it.
 pub(super) type PublishResult = Result<(), Error>;
 
 /// What a message and its return have in common.
@@ -36,6 +41,16 @@ struct Identity {
     body: Bytes,
 }
 
+impl Identity {
+    fn outline(&self) -> Outline<'_> {
+        Outline {
+            exchange: self.exchange.as_str(),
+            routing_key: self.routing_key.as_str(),
+            size: self.body.len(),
+        }
+    }
+}
+
 /// What counts of lapin's `Confirmation`.
 struct Answer {
     is_ack: bool,
@@ -45,8 +60,11 @@ struct Answer {
 
 struct Unconfirmed<T> {
     answer: PollOnWake<lapin::Result<Answer>>,
-    /// Only a mandatory message can be returned.
-    identity: Option<Box<Identity>>,
+    /// Its place in the order of sending.
+    number: u64,
+    identity: Box<Identity>,
+    /// Only then can it be returned.
+    mandatory: bool,
     sent_at: Instant,
     token: T,
 }
@@ -60,7 +78,13 @@ pub(super) struct ConfirmChannel<T = usize> {
     unconfirmed: Vec<Unconfirmed<T>>,
     returns: Returns<Box<Identity>, (T, PublishResult)>,
     waker: Arc<AtomicWaker>,
+    sent: u64,
+    /// A hash of each exchange and routing key under which a message was confirmed.
+    taken: HashSet<u64>,
+    /// Why it is of no more use.
     broken: Option<Error>,
+    /// Those that have failed with the channel. They are judged together.
+    failed: Vec<Unconfirmed<T>>,
 }
 
 impl<T> ConfirmChannel<T> {
@@ -73,13 +97,21 @@ impl<T> ConfirmChannel<T> {
             unconfirmed: Vec::new(),
             returns: Returns::new(),
             waker: Arc::default(),
+            sent: 0,
+            taken: HashSet::new(),
             broken: None,
+            failed: Vec::new(),
         })
     }
 
     /// Whether it can take further messages. A refusal by the broker closes a channel.
     pub fn is_open(&self) -> bool {
         self.broken.is_none() && self.channel.status().connected()
+    }
+
+    /// Why the broker has closed it, if that was over a message.
+    pub fn refusal(&self) -> Option<Refusal> {
+        Refusal::of(self.broken.as_ref()?)
     }
 
     /// When the oldest unconfirmed message was sent.
@@ -97,13 +129,11 @@ impl<T> ConfirmChannel<T> {
         let properties = convert::write_properties(properties);
         let exchange = ShortString::truncated(outgoing.exchange);
         let routing_key = ShortString::truncated(outgoing.routing_key);
-        let identity = outgoing.mandatory.then(|| {
-            Box::new(Identity {
-                message_id: properties.message_id().clone(),
-                routing_key: routing_key.clone(),
-                exchange: exchange.clone(),
-                body: body.clone(),
-            })
+        let identity = Box::new(Identity {
+            message_id: properties.message_id().clone(),
+            routing_key: routing_key.clone(),
+            exchange: exchange.clone(),
+            body: body.clone(),
         });
 
         let channel = self.channel.clone();
@@ -116,15 +146,18 @@ impl<T> ConfirmChannel<T> {
             let confirm = publish.await?;
             confirm.await.map(Answer::from)
         };
+        self.sent += 1;
         self.unconfirmed.push(Unconfirmed {
             answer: PollOnWake::new(answer, &self.waker),
+            number: self.sent,
             identity,
+            mandatory: outgoing.mandatory,
             sent_at: Instant::now(),
             token,
         });
     }
 
-    /// Sends what was pushed, and passes on each result that is now known. Ready if there was any.
+    /// Sends what was pushed, and passes on each result that is now known. Ready if any answer came.
     pub fn poll_confirms(
         &mut self,
         cx: &mut Context<'_>,
@@ -134,12 +167,13 @@ impl<T> ConfirmChannel<T> {
         let mut confirms = Vec::new();
         // Confirms come in while a pass runs. Only a pass that finds nothing new shows that none is
         // missing which came before one that was found.
-        while self.collect(&mut confirms) {}
-        if confirms.is_empty() {
+        if !self.collect(&mut confirms) {
             return Poll::Pending;
         }
+        while self.collect(&mut confirms) {}
 
-        if let Some(error) = &self.broken {
+        if let Some(cause) = &self.broken {
+            let error = unconfirmed(cause);
             // Returns may be lost with the channel, so no mandatory message counts as confirmed.
             for confirm in confirms {
                 let (token, result) = confirm.token;
@@ -150,6 +184,11 @@ impl<T> ConfirmChannel<T> {
             }
             for (token, _) in self.returns.abandon() {
                 on_result(token, Err(error.clone()));
+            }
+            if self.unconfirmed.is_empty() {
+                for (token, certain) in self.judge_failed() {
+                    on_result(token, Err(certain.unwrap_or_else(|| error.clone())));
+                }
             }
             return Poll::Ready(());
         }
@@ -182,21 +221,44 @@ impl<T> ConfirmChannel<T> {
         let answered: Vec<_> = self.unconfirmed.extract_if(.., has_answer).collect();
         let found = !answered.is_empty();
         for (message, answer) in answered.into_iter().zip(answers) {
-            let result = match &answer {
-                Ok(answer) if answer.is_ack => Ok(()),
-                Ok(_) => Err(nacked()),
-                Err(error) => Err(self
-                    .broken
-                    .get_or_insert_with(|| channel_failed(error))
-                    .clone()),
+            let answer = match answer {
+                Ok(answer) => answer,
+                Err(error) => {
+                    // A publish that meets the closed channel does not tell why it was closed.
+                    let cause = to_error(&error);
+                    if self.broken.is_none() || matches!(cause.kind(), ErrorKind::Amqp(_)) {
+                        self.broken = Some(cause);
+                    }
+                    self.failed.push(message);
+                    continue;
+                }
             };
+            self.taken.insert(self.hash(message.identity.outline()));
+            let result = if answer.is_ack { Ok(()) } else { Err(nacked()) };
             confirms.push(Confirm {
-                key: message.identity.filter(|_| result.is_ok()),
-                attached: answer.ok().and_then(|answer| answer.attached),
+                key: (message.mandatory && answer.is_ack).then_some(message.identity),
+                attached: answer.attached,
                 token: (message.token, result),
             });
         }
         found
+    }
+
+    /// Gives each message that has failed with the channel, with an error if it surely has not arrived.
+    fn judge_failed(&mut self) -> impl Iterator<Item = (T, Option<Error>)> {
+        let mut failed = std::mem::take(&mut self.failed);
+        failed.sort_by_key(|message| message.number);
+        let outlines = Vec::from_iter(failed.iter().map(|message| message.identity.outline()));
+        let errors = match self.refusal() {
+            Some(refusal) => refusal.judge(&outlines, |it| self.taken.contains(&self.hash(it))),
+            None => vec![None; failed.len()],
+        };
+        failed.into_iter().map(|message| message.token).zip(errors)
+    }
+
+    fn hash(&self, message: Outline) -> u64 {
+        let route = (message.exchange, message.routing_key);
+        self.taken.hasher().hash_one(route)
     }
 }
 
@@ -253,14 +315,5 @@ pub(super) fn unconfirmed(why: impl std::fmt::Display) -> Error {
 fn nacked() -> Error {
     let mut error = unconfirmed("a queue refused it");
     error.nacked = true;
-    error
-}
-
-fn channel_failed(cause: &lapin::Error) -> Error {
-    let cause = to_error(cause);
-    let mut error = unconfirmed(&cause);
-    if let ErrorKind::Amqp(code) = cause.kind() {
-        error.reply_code = Some(code);
-    }
     error
 }

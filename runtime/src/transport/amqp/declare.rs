@@ -12,8 +12,33 @@ use lapin::{
 use super::call::{name, within};
 use crate::error::{Error, ErrorKind};
 
-/// Declares all of it, and deletes nothing.
+/// What the names of the exchanges and queues for unrouted events start with.
+const FOR_UNROUTED: &str = "garenne.@";
+
+/// Declares all of it, and deletes nothing. A user that may not declare the queue of unrouted events
+/// goes on without it: only the publishes that would need it fail.
 pub(super) async fn declare(
+    topology: &DesiredState,
+    connection: &Connection,
+    deadline: Duration,
+) -> Result<(), Error> {
+    let is_for_unrouted = |error: &Error| error.to_string().contains(FOR_UNROUTED);
+    match declare_all(topology, connection, deadline).await {
+        Err(error) if error.kind() == ErrorKind::Amqp(403) && is_for_unrouted(&error) => {
+            tracing::warn!(%error, "publishing an event that no queue takes may fail");
+            let mut rest = topology.clone();
+            rest.exchanges
+                .retain(|it| !it.name.starts_with(FOR_UNROUTED));
+            rest.queues.retain(|it| !it.name.starts_with(FOR_UNROUTED));
+            rest.bindings
+                .retain(|it| !it.queue.starts_with(FOR_UNROUTED));
+            declare_all(&rest, connection, deadline).await
+        }
+        declared => declared,
+    }
+}
+
+async fn declare_all(
     topology: &DesiredState,
     connection: &Connection,
     deadline: Duration,

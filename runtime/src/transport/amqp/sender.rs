@@ -17,12 +17,13 @@ use tokio::{
 
 use super::{
     call::CLOSE_DEADLINE,
-    confirms::{ConfirmChannel, unconfirmed},
+    confirms::{ConfirmChannel, Outline, Refusal, unconfirmed},
     supervisor::{ConnectionOptions, OpenConnection, SupervisedConnection},
 };
 use crate::{
     error::{Error, ErrorKind},
     health::{HealthHandle, HealthRegistry, STALLED_AFTER},
+    message::copy::carries_copies,
     tasks::{TaskGroup, changed},
     transport::Outgoing,
 };
@@ -70,6 +71,8 @@ impl Sender {
             connection: connection.clone(),
             options: options.clone(),
             health: health.clone(),
+            refusal: None,
+            deferred: None,
         };
         group
             .tasks
@@ -92,19 +95,27 @@ impl Sender {
         deadline: Option<Duration>,
     ) -> Result<(), Error> {
         let taken = Arc::new(AtomicBool::new(false));
+        let is_to_own_exchange = carries_copies(&message.exchange);
         let request = self.request(message, taken.clone());
         let answer = match deadline {
             Some(deadline) => timeout(deadline, request).await.map_err(|_| deadline),
             None => Ok(request.await),
         };
         if let Ok(Some(sent)) = answer {
+            match sent.as_ref().map_err(Error::kind) {
+                Err(ErrorKind::Amqp(404)) => self.connection.declare_again(),
+                Err(ErrorKind::UnroutableEvent) if is_to_own_exchange => {
+                    self.connection.declare_again();
+                }
+                _ => {}
+            }
             return sent;
         }
         let was_sent = taken.swap(true, Ordering::AcqRel);
         Err(match answer {
             Ok(_) if was_sent => unconfirmed("its channel was closed before the confirm came"),
             Ok(_) => Error::closed(),
-            Err(deadline) if was_sent => unconfirmed(format!("no confirm within {deadline:?}")),
+            Err(deadline) if was_sent => unconfirmed(format!("no confirm within {deadline:.1?}")),
             Err(deadline) => self.not_sent_within(deadline),
         })
     }
@@ -143,8 +154,8 @@ impl Sender {
 
     fn not_sent_within(&self, deadline: Duration) -> Error {
         let why = match &self.connection.state().borrow().problem {
-            Some(problem) => format!("not sent within {deadline:?} ({problem})"),
-            None => format!("not sent within {deadline:?}"),
+            Some(problem) => format!("not sent within {deadline:.1?} ({problem})"),
+            None => format!("not sent within {deadline:.1?}"),
         };
         Error::new(ErrorKind::BrokerUnavailable, why)
     }
@@ -156,6 +167,10 @@ struct SendTask {
     connection: SupervisedConnection,
     options: ConnectionOptions,
     health: HealthRegistry,
+    /// Why the broker last closed a channel, until the next message that it may refuse so.
+    refusal: Option<Refusal>,
+    /// That message, while it waits for those before it. A close would leave them in doubt.
+    deferred: Option<Request>,
 }
 
 impl SendTask {
@@ -187,7 +202,9 @@ impl SendTask {
             match ConfirmChannel::open(&open.connection, self.options.timeout).await {
                 Ok(channel) => {
                     backoff.reset();
-                    self.send_on(current.insert(channel), &open).await;
+                    let channel = current.insert(channel);
+                    self.send_on(channel, &open).await;
+                    self.refusal = channel.refusal();
                 }
                 Err(error) => {
                     self.health
@@ -228,6 +245,9 @@ impl SendTask {
                 }
                 let reply = |reply: Reply, sent| drop(reply.to.send(sent));
                 while channel.poll_confirms(cx, reply).is_ready() {}
+                if self.deferred.is_some() && !blocked && channel.waiting_since().is_none() {
+                    cx.waker().wake_by_ref();
+                }
 
                 let drained = !(usable && channel.is_open()) && channel.waiting_since().is_none();
                 if drained || lost || timed_out {
@@ -266,7 +286,22 @@ impl SendTask {
         cx: &mut Context<'_>,
         channel: &mut ConfirmChannel<Reply>,
     ) -> Poll<()> {
-        while let Some(request) = std::task::ready!(self.requests.poll_recv(cx)) {
+        loop {
+            let next = match self.deferred.take() {
+                None => std::task::ready!(self.requests.poll_recv(cx)),
+                deferred => deferred,
+            };
+            let Some(request) = next else {
+                return Poll::Ready(());
+            };
+            if self.may_be_refused(&request.message) {
+                let is_recent = |since: Instant| since.elapsed() < CHECK_INTERVAL;
+                if channel.waiting_since().is_some_and(is_recent) {
+                    self.deferred = Some(request);
+                    return Poll::Pending;
+                }
+                self.refusal = None;
+            }
             let Request {
                 message,
                 taken,
@@ -276,6 +311,14 @@ impl SendTask {
                 channel.push(*message, reply);
             }
         }
-        Poll::Ready(())
+    }
+
+    fn may_be_refused(&self, outgoing: &Outgoing) -> bool {
+        let outline = Outline {
+            exchange: &outgoing.exchange,
+            routing_key: &outgoing.routing_key,
+            size: outgoing.message.body.len(),
+        };
+        self.refusal.as_ref().is_some_and(|it| it.names(outline))
     }
 }

@@ -10,6 +10,7 @@ mod order;
 mod outbox;
 mod raw_ids;
 mod relay;
+mod resends;
 mod scene;
 mod scheduled;
 mod tables;

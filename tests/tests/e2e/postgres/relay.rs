@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use garenne::{Draft, OnUnroutable};
-use garenne_tests::{Broker, Relay, consistently, encode, eventually, eventually_eq};
+use garenne_tests::{Broker, Relay, consistently, eventually, eventually_eq};
 use lapin::{options::QueueDeclareOptions, types::AMQPValue};
 use serde_json::json;
 
@@ -113,15 +113,7 @@ async fn a_damaged_row_and_a_type_that_is_no_longer_declared_are_parked() {
 #[tokio::test]
 async fn an_event_over_which_the_broker_closes_the_channel_is_blamed_alone() {
     let scene = Scene::new(json!({})).await;
-    let only_orders = json!({"exchange": EXCHANGE, "write": "placed$", "read": ".*"});
-    scene
-        .vhost
-        .management()
-        .put(
-            &format!("topic-permissions/{}/guest", encode(scene.vhost.name())),
-            only_orders,
-        )
-        .await;
+    scene.forbid_shipments().await;
     let outbox = scene.outbox(
         &scene
             .builder()

@@ -194,7 +194,7 @@ async fn a_refused_result_is_sent_again_and_the_event_is_held_meanwhile() {
         .await;
     assert_eq!(
         rig.failure("publishing the result").await.code(),
-        "PUBLISH_NOT_CONFIRMED"
+        "AMQP_404"
     );
     assert_eq!((rig.reports.len(), bus.in_flight()), (0, 1));
 

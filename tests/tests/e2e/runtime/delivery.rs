@@ -240,7 +240,7 @@ async fn a_refused_copy_leaves_the_original_unacknowledged() {
 
     assert_eq!(
         rig.failure("no exchange 'garenne.billing'").await.code(),
-        "PUBLISH_NOT_CONFIRMED"
+        "AMQP_404"
     );
     bus.close().await;
     let original = rig.vhost.take(WORK).await;

@@ -128,13 +128,7 @@ async fn what_cannot_be_sent_is_an_error_that_names_the_cause_and_harms_no_other
 #[tokio::test]
 async fn a_queue_that_refuses_an_event_fails_its_publish() {
     let rig = Rig::new(json!({})).await;
-    let full =
-        json!({"durable": true, "arguments": {"x-max-length": 0, "x-overflow": "reject-publish"}});
-    rig.vhost
-        .management()
-        .put(&rig.vhost.path("queues", "full"), full)
-        .await;
-    rig.bind("full", EXCHANGE, SHIPPED).await;
+    rig.bind_full_queue(SHIPPED).await;
     let ordering = rig.bus().await.publisher("ordering").unwrap();
     let (refused, taken) =
         tokio::join!(ordering.publish(&Shipped(1)), ordering.publish(&Placed(1)));
@@ -154,7 +148,7 @@ async fn publishing_goes_on_after_the_broker_has_closed_its_channel() {
         .await;
     let error = ordering.publish(&Placed(1)).await.unwrap_err();
     assert!(
-        error.kind() == ErrorKind::PublishNotConfirmed && error.to_string().contains("AMQP_404"),
+        error.kind() == ErrorKind::Amqp(404) && error.to_string().contains("no exchange"),
         "{error}"
     );
 

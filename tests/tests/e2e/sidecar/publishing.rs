@@ -4,7 +4,7 @@ use std::fs;
 
 use futures::future::join_all;
 use garenne::Bytes;
-use garenne_tests::{Broker, eventually, free_port};
+use garenne_tests::{Broker, Vhost, binary, eventually, free_port};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::{
@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{app::*, fixture::*};
-use crate::runtime::rig::*;
+use crate::runtime::{rig::*, unrouted};
 
 const PLAIN: &str = "/publish/ordering/ordering.order.placed";
 
@@ -284,4 +284,60 @@ async fn memory_stays_bounded_while_the_broker_blocks() {
         send(sidecar.post(PLAIN).body(megabyte.clone())).await.0 == 200
     })
     .await;
+}
+
+#[tokio::test]
+async fn what_the_broker_refuses_is_a_client_error_that_names_the_cause() {
+    let rig = Rig::new(json!({})).await;
+    rig.forbid_shipments().await;
+    let sidecar = Sidecar::start(command(&rig).arg("--max-event-size=20000000")).await;
+    let is_refused = async |request, expected: u16, cause: &str| {
+        let (status, problem) = send(request).await;
+        assert_eq!(status, expected, "{problem}");
+        assert_eq!(problem["mayHaveArrived"], false);
+        let detail = problem["detail"].as_str().unwrap();
+        assert!(detail.contains(cause), "{problem}");
+    };
+    let large = format!("\"{}\"", "x".repeat(16 << 20));
+    is_refused(sidecar.post(PLAIN).body(large), 413, "message size").await;
+    let shipment = sidecar.post(&format!("/publish/ordering/{SHIPPED}"));
+    is_refused(shipment.body("1"), 403, "access to topic").await;
+    let path = rig.vhost.path("exchanges", EXCHANGE);
+    rig.vhost.management().delete(&path).await;
+    is_refused(sidecar.post(PLAIN).body("1"), 404, "no exchange").await;
+}
+
+#[tokio::test]
+async fn a_request_can_mark_its_events_as_resends() {
+    let rig = Rig::new(json!({})).await;
+    let sidecar = Sidecar::start(&mut command(&rig)).await;
+    let batch = || structured(&sidecar, BATCH, json!([cloud_event(PLACED, json!({}))]));
+    let plain = || sidecar.post(PLAIN).body("1");
+    for (request, value, marks) in [
+        (plain(), "true", &[true][..]),
+        (batch(), "True", &[true]),
+        (plain(), "false", &[false]),
+        (plain(), "yes", &[]),
+    ] {
+        let (status, _) = send(request.header("Garenne-Resend", value)).await;
+        assert_eq!(status, if marks.is_empty() { 400 } else { 200 });
+        let sent = rig.vhost.drain(WORK).await;
+        let found = sent.iter().map(|it| headers::is_resend(&it.properties));
+        assert_eq!(Vec::from_iter(found), marks, "{value}");
+    }
+}
+
+#[tokio::test]
+async fn an_event_that_no_queue_takes_is_kept() {
+    let vhost = Vhost::new().await;
+    let manifests = tempfile::tempdir().unwrap();
+    let file = manifests.path().join("events.yaml");
+    fs::write(&file, unrouted::manifests()).unwrap();
+    let mut command = binary("garenne-sidecar");
+    command.env("AMQP_URL", vhost.url());
+    let sidecar = Sidecar::start(command.arg("--manifests").arg(file)).await;
+    let shipment = sidecar.post(&format!("/publish/ordering/{SHIPPED}"));
+    assert_eq!(send(shipment.body("7")).await.0, 200);
+    assert_eq!(body(&vhost.take(unrouted::UNROUTED).await)["payload"], 7);
+    sidecar.counts("kept", 1).await;
 }
