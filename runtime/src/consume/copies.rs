@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::queue_config::QueueConfig;
+use super::{outage::Blame, quarantine::suspect_after, queue_config::QueueConfig};
 use crate::{
     fate::DeadReason,
     handler::{Failure, LONGEST_WAIT},
@@ -33,8 +33,20 @@ impl Original<'_> {
         (!remaining.is_zero() && remaining <= 2 * LONGEST_WAIT).then_some(due)
     }
 
+    /// How long ago a handler last found what it depends on unavailable for this event.
+    pub fn postponed_for(self, now: impl FnOnce() -> SystemTime) -> Option<Duration> {
+        let all = &self.incoming.message.properties.headers;
+        let postponed_at = time::parse(all.text(headers::POSTPONED_AT)?)?;
+        Some(now().duration_since(postponed_at).unwrap_or_default())
+    }
+
+    pub fn own_failures(self) -> u32 {
+        let all = &self.incoming.message.properties.headers;
+        all.number(headers::OWN_FAILURES).unwrap_or(0)
+    }
+
     /// For the attempt after this one.
-    pub fn for_retry(self, failure: &Failure, not_before: Option<SystemTime>) -> Message {
+    pub fn for_retry(self, failure: &Failure, now: SystemTime) -> Message {
         self.copy(|all| {
             self.describe(failure, all);
             all.insert(headers::ATTEMPT, self.attempt().saturating_add(1));
@@ -42,20 +54,43 @@ impl Original<'_> {
             if self.incoming.may_have_run() {
                 all.mark_resend();
             }
-            set_time(all, headers::NOT_BEFORE, not_before);
+            if failure.is_unavailable() {
+                set_time(all, headers::POSTPONED_AT, Some(now));
+                self.keep(headers::OWN_FAILURES, all);
+            }
+            // Beside the killer it would lose its other attempts too, so it runs alone.
+            if failure.has_crashed {
+                let max_redeliveries = self.config.options.max_redeliveries();
+                all.insert(headers::RETURNS, suspect_after(max_redeliveries));
+            }
+            set_time(all, headers::NOT_BEFORE, self.due(failure, now));
         })
     }
 
     /// For the same attempt, after a handler has said that what it depends on is unavailable.
-    pub fn for_postponement(self, now: SystemTime) -> Message {
-        // It has run, and the process lives.
-        let mut copy = self.for_same_attempt(0);
-        set_time(
-            &mut copy.properties.headers,
-            headers::POSTPONED_AT,
-            Some(now),
-        );
+    pub fn for_postponement(self, failure: &Failure, blame: Blame, now: SystemTime) -> Message {
+        let returns = match () {
+            () if failure.has_crashed => self.incoming.returns().saturating_add(1),
+            () if failure.is_unreachable => self.incoming.returns(),
+            // It has run, and the process lives.
+            () => 0,
+        };
+        let mut copy = self.for_same_attempt(returns);
+        let all = &mut copy.properties.headers;
+        set_time(all, headers::POSTPONED_AT, Some(now));
+        if blame == Blame::LikelyEvent {
+            all.insert(headers::OWN_FAILURES, self.own_failures().saturating_add(1));
+        }
+        if blame != Blame::Dependency {
+            set_time(all, headers::NOT_BEFORE, self.due(failure, now));
+        }
         copy
+    }
+
+    /// The time that a copy waits for, if its failure names one. An ordered event waits in the process.
+    pub fn due(self, failure: &Failure, now: SystemTime) -> Option<SystemTime> {
+        let wait = failure.after.filter(|_| !self.config.is_ordered())?;
+        Some(now + wait)
     }
 
     /// With no failure, it keeps what the original says of its last one.
@@ -100,6 +135,7 @@ impl Original<'_> {
                 all.insert(headers::RETURNS, returns);
             }
             self.keep(headers::POSTPONED_AT, all);
+            self.keep(headers::OWN_FAILURES, all);
         })
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use garenne_crds::Delay;
 
+use super::outage::Blame;
 use crate::{
     fate::{DeadReason, Fate},
     handler::{EventResult, Failure, Kind, Outcome},
@@ -35,8 +36,8 @@ pub(super) enum Action {
     Acknowledge,
     PublishResult(EventResult),
     Retry(Failure),
-    /// Back to the work queue, at the same attempt.
-    Postpone(Failure),
+    /// At the same attempt: after a pause if the dependency is to blame, and else after a delay.
+    Postpone(Failure, Blame),
     DeadLetter(DeadReason, Failure),
     /// It stays unacknowledged, and is tried again.
     Block(Failure),
@@ -48,7 +49,7 @@ impl Action {
         match *self {
             Self::Acknowledge | Self::PublishResult(_) => Fate::Handled,
             Self::Retry(_) => Fate::Retried,
-            Self::Postpone(_) => Fate::Postponed,
+            Self::Postpone(..) => Fate::Postponed,
             Self::Block(_) => Fate::Blocked,
             Self::DeadLetter(reason, _) => Fate::Dead(reason),
         }
@@ -58,7 +59,7 @@ impl Action {
         match self {
             Self::Acknowledge | Self::PublishResult(_) => None,
             Self::Retry(failure)
-            | Self::Postpone(failure)
+            | Self::Postpone(failure, _)
             | Self::Block(failure)
             | Self::DeadLetter(_, failure) => Some(failure),
         }
@@ -100,8 +101,7 @@ impl Attempt {
             .unwrap_or(self.redelivered || self.is_resend)
     }
 
-    /// `is_outage` says that a failure is the dependency's, and not the event's.
-    pub fn decide(self, outcome: Outcome<Option<EventResult>>, is_outage: bool) -> Action {
+    pub fn decide(self, outcome: Outcome<Option<EventResult>>, blame: Blame) -> Action {
         let failure = match outcome {
             Ok(None) => return Action::Acknowledge,
             Ok(Some(result)) => return Action::PublishResult(result),
@@ -110,7 +110,7 @@ impl Attempt {
         let reason = match failure.kind {
             Kind::Dead(reason) => reason,
             _ if self.at_most_once => DeadReason::MaxAttempts,
-            _ if is_outage => return Action::Postpone(failure),
+            _ if blame != Blame::Event => return Action::Postpone(failure, blame),
             _ if self.number >= self.max_attempts => DeadReason::MaxAttempts,
             _ => return Action::Retry(failure),
         };
@@ -174,7 +174,7 @@ mod tests {
                         DeadReason::Redelivered
                     };
                     assert_eq!(
-                        attempt.decide(Err(failure), false).fate(),
+                        attempt.decide(Err(failure), Blame::Event).fate(),
                         Fate::Dead(reason),
                         "seed {seed}"
                     );
@@ -212,7 +212,7 @@ mod tests {
                     _ => expected,
                 };
                 assert_eq!(
-                    attempt.decide(outcome.clone(), true).fate(),
+                    attempt.decide(outcome.clone(), Blame::Dependency).fate(),
                     in_outage,
                     "seed {seed}"
                 );
@@ -225,12 +225,12 @@ mod tests {
                     _ => expected,
                 };
                 assert_eq!(
-                    blocking.decide(outcome.clone(), false).fate(),
+                    blocking.decide(outcome.clone(), Blame::Event).fate(),
                     if_blocking,
                     "seed {seed}"
                 );
                 assert_eq!(
-                    attempt.decide(outcome, false).fate(),
+                    attempt.decide(outcome, Blame::Event).fate(),
                     expected,
                     "seed {seed}"
                 );

@@ -11,13 +11,14 @@ use std::{
 use futures::future::BoxFuture;
 use tokio::{
     sync::{Mutex, MutexGuard},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
     pause::Pause,
     queue_config::QueueConfig,
     slots::{Slot, Slots},
+    untried::Untried,
 };
 
 /// Timers tick in milliseconds. A start may catch up by this much, or no rate above 1000/s could be
@@ -28,6 +29,8 @@ const CATCH_UP: Duration = Duration::from_millis(2);
 pub(crate) type Precondition = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
 /// A trial that nobody has begun by then has no event.
 const UNTRIED_AFTER: Duration = Duration::from_secs(5);
+/// How long an event stays away from a trial that is another's.
+const STEP_ASIDE: Duration = Duration::from_millis(10);
 
 /// It outlives channels and changes of the binding.
 pub(super) struct Gate {
@@ -40,6 +43,7 @@ pub(super) struct Gate {
     last_start: Mutex<Option<Instant>>,
     /// The events that wait for a pause in this process take turns at it.
     trial: Mutex<()>,
+    untried: Untried,
 }
 
 impl Gate {
@@ -51,6 +55,7 @@ impl Gate {
             interval: AtomicU64::new(0),
             last_start: Mutex::default(),
             trial: Mutex::default(),
+            untried: Untried::default(),
         }
     }
 
@@ -95,7 +100,8 @@ impl Gate {
 
     /// As [`Self::enter`], for an event that stays in this process through a pause. The guard makes it
     /// the one that is tried.
-    pub async fn enter_held(&self) -> (Slot, Option<MutexGuard<'_, ()>>) {
+    pub async fn enter_held(&self, has_failed: bool) -> (Slot, Option<MutexGuard<'_, ()>>) {
+        let ticket = (!has_failed).then(|| self.untried.join());
         loop {
             if !self.pause.is_active() {
                 let slot = self.enter().await;
@@ -105,11 +111,17 @@ impl Gate {
                 }
             }
             let trial = self.trial.lock().await;
-            if self.pause.next_turn().await {
+            if !self.pause.next_turn().await {
+                continue;
+            }
+            if self.untried.is_picked(ticket.as_ref(), self.pause.pick()) {
                 let slot = self.reserve().await;
                 self.count_start().await;
                 return (slot, Some(trial));
             }
+            // The picked one may be on its way to the lock.
+            drop(trial);
+            sleep(STEP_ASIDE).await;
         }
     }
 

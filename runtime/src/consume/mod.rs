@@ -38,6 +38,7 @@ mod runner;
 mod settle;
 mod slots;
 mod subscription;
+mod untried;
 
 pub use consumer::Consumer;
 pub(crate) use coverage::Coverage;

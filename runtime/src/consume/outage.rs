@@ -1,4 +1,12 @@
 //! Whether what a type's handlers depend on is down, and when to try it again. It is pure.
+//!
+//! One failure cannot tell an outage from an event that always fails, so it pauses the type. What
+//! follows can: after an outage the postponed events succeed, and bad ones never do. A type whose
+//! pauses end with only other events succeeding becomes patient. It then lets failures pass without
+//! a pause, and an event that keeps failing between successes spends its attempts.
+
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -7,6 +15,19 @@ use tokio::time::Instant;
 /// A dependency that is down gets at most one call in this time.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// Patience ends after this long without a failure, or without a success.
+const FORGET_AFTER: Duration = Duration::from_secs(60);
+/// How many failures in a row a patient type lets pass.
+const LEAST_PATIENCE: u32 = 16;
+const MOST_PATIENCE: u32 = 4096;
+/// How many pauses count as real after a postponed event has succeeded. A throttled type pauses
+/// again and again, and must not lose its attempts to that.
+const TRUSTED_PAUSES: u32 = 8;
+/// How many events the first trial of a pause looks at, and how many the later ones.
+const NEAR: usize = 64;
+const FAR: usize = 1000;
+/// How often an event fails between successes for free.
+const FREE_OWN_FAILURES: u32 = 2;
 
 /// What one delivery says about the dependency.
 #[derive(Clone, Copy, Debug)]
@@ -14,12 +35,53 @@ pub(super) enum Signal<'a> {
     Success,
     /// For this long, if it is known.
     Unavailable(Option<Duration>),
+    /// The same, where the event cannot be the cause.
+    Unreachable(Option<Duration>),
     /// The handlers failed on the event with this identity.
     Failure(&'a str),
     /// They found fault with the event itself.
     Rejection,
     /// They did not run.
     Nothing,
+}
+
+/// The circumstances of that delivery.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run {
+    pub started: Instant,
+    /// It was the one event that a paused type tries. The others began before the pause, and cannot
+    /// end it.
+    pub is_trial: bool,
+    pub is_retry: bool,
+    /// A failure makes it dead, so none may pass without a pause.
+    pub at_most_once: bool,
+    /// How long before the start it was last found unavailable, if it ever was.
+    pub postponed_for: Option<Duration>,
+    /// How often it has got [`Blame::LikelyEvent`].
+    pub own_failures: u32,
+    pub breaker: Option<u32>,
+}
+
+/// Whose failure it is. Only the event's spends an attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Blame {
+    #[default]
+    Event,
+    /// It has failed again, and others have succeeded in between.
+    LikelyEvent,
+    /// The type goes on, which will tell.
+    Unknown,
+    /// The type is paused.
+    Dependency,
+}
+
+/// Which of the waiting events a trial takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pick {
+    Next,
+    /// One on which no handler has failed: the last among about so many, since bad events often come
+    /// together.
+    UntriedWithin(usize),
 }
 
 #[derive(Default)]
@@ -30,111 +92,174 @@ pub(super) struct Outage {
     pauses: u32,
     /// The events that have failed since the last success, up to the breaker's number.
     failed: BTreeSet<String>,
+    /// The failures since the last success that speak for an outage.
+    streak: u32,
+    /// The successes since the last pause.
+    successes: u32,
+    /// When the latest delivery that has succeeded began.
+    last_success: Option<Instant>,
+    last_failure: Option<Instant>,
+    recent: RecentPauses,
+}
+
+/// What the last pauses have shown.
+#[derive(Default)]
+struct RecentPauses {
+    any: bool,
+    /// One took several trials.
+    any_long: bool,
+    /// How many further ones count as real.
+    trusted: u32,
+    /// The longest streak that causes none.
+    patience: u32,
+}
+
+impl RecentPauses {
+    fn real() -> Self {
+        Self {
+            trusted: TRUSTED_PAUSES,
+            ..Self::default()
+        }
+    }
+
+    /// Notes a pause that an event has ended which had not been postponed.
+    /// `successes` are those between the pause before and this one.
+    fn note(&mut self, trials: u32, streak: u32, successes: u32) {
+        if self.trusted > 0 {
+            self.trusted -= 1;
+        } else if self.patience == 0 && (trials == 1 || self.any) {
+            self.patience = LEAST_PATIENCE;
+        } else if streak > self.patience.max(successes) {
+            // A throttle would have let more through. These are many bad events together.
+            self.patience = self.patience.saturating_mul(16).min(MOST_PATIENCE);
+        }
+        self.any = true;
+        self.any_long |= trials > 1;
+    }
 }
 
 impl Outage {
-    /// Gives whether the delivery failed for an outage. `is_trial` says that it was the one event
-    /// that a paused type tries: the others began before the pause, and cannot end it.
-    pub fn observe(
-        &mut self,
-        signal: Signal,
-        is_trial: bool,
-        breaker: Option<u32>,
-        now: Instant,
-    ) -> bool {
-        let speaks_for_now = is_trial || self.next_trial.is_none();
+    pub fn observe(&mut self, signal: Signal, run: Run, now: Instant) -> Blame {
+        if !is_recent(self.last_failure, now) && self.next_trial.is_none() {
+            self.recent = RecentPauses::default();
+        }
         let wait = match signal {
-            Signal::Unavailable(wait) => wait,
-            Signal::Failure(event) if self.trips(event, breaker) => None,
-            Signal::Success if speaks_for_now => {
-                *self = Self::default();
-                return false;
+            Signal::Unavailable(wait) | Signal::Unreachable(wait) => wait,
+            Signal::Failure(event) if self.trips(event, run) => None,
+            Signal::Success => {
+                self.succeed(run);
+                return Blame::Event;
             }
-            Signal::Failure(_) | Signal::Rejection if is_trial => {
+            Signal::Failure(_) | Signal::Rejection if run.is_trial => {
                 self.next_trial = Some(now + SHORTEST_PAUSE);
-                return false;
+                return Blame::Event;
             }
-            _ => return false,
+            _ => return Blame::Event,
         };
+        let blame = match signal {
+            Signal::Unreachable(_) => {
+                self.recent = RecentPauses::real();
+                Blame::Dependency
+            }
+            _ => self.blame(run, wait.is_some(), now),
+        };
+        self.last_failure = Some(now);
+        if blame == Blame::Dependency {
+            self.pause(wait, run, now);
+        }
+        blame
+    }
+
+    /// Whether a success would change nothing.
+    pub fn is_clear(&self) -> bool {
+        self.last_failure.is_none() && self.failed.is_empty()
+    }
+
+    /// Whether a failure may pass without a pause now.
+    pub fn is_patient(&self, now: Instant) -> bool {
+        self.next_trial.is_none()
+            && self.recent.patience > 0
+            && is_recent(self.last_success, now)
+            && is_recent(self.last_failure, now)
+    }
+
+    pub fn pick(&self) -> Pick {
+        match () {
+            () if self.pauses > 1 || self.recent.any_long => Pick::UntriedWithin(FAR),
+            () if self.recent.trusted > 0 => Pick::Next,
+            () => Pick::UntriedWithin(NEAR),
+        }
+    }
+
+    fn blame(&mut self, run: Run, names_wait: bool, now: Instant) -> Blame {
+        let may_pass = self.next_trial.is_none() && self.recent.trusted == 0 && !run.at_most_once;
+        let is_patient = may_pass && self.is_patient(now);
+        let is_bad = may_pass && run.own_failures >= FREE_OWN_FAILURES;
+        if is_bad || (is_patient && run.postponed_for.is_some()) {
+            return match self.has_succeeded_since(run) {
+                true if is_bad => Blame::Event,
+                true => Blame::LikelyEvent,
+                false => Blame::Unknown,
+            };
+        }
+        self.streak = self.streak.saturating_add(1);
+        match is_patient && !names_wait && self.streak <= self.recent.patience {
+            true => Blame::Unknown,
+            false => Blame::Dependency,
+        }
+    }
+
+    fn pause(&mut self, wait: Option<Duration>, run: Run, now: Instant) {
+        let speaks_for_now = self.speaks_for_now(run);
         let backoff = SHORTEST_PAUSE.saturating_mul(2u32.saturating_pow(self.pauses));
         let backoff = speaks_for_now.then_some(backoff.min(LONGEST_BACKOFF));
         self.pauses = self.pauses.saturating_add(speaks_for_now.into());
         let until = wait.or(backoff).map(|wait| now + wait.max(SHORTEST_PAUSE));
         self.next_trial = self.next_trial.max(until);
-        true
     }
 
-    /// Whether a success would change anything.
-    pub fn is_clear(&self) -> bool {
-        self.pauses == 0 && self.failed.is_empty()
+    fn succeed(&mut self, run: Run) {
+        self.last_success = self.last_success.max(Some(run.started));
+        let speaks_for_now = self.speaks_for_now(run);
+        if run.postponed_for.is_some() {
+            self.recent = RecentPauses::real();
+        } else if speaks_for_now && self.pauses > 0 {
+            self.recent.note(self.pauses, self.streak, self.successes);
+        }
+        if speaks_for_now {
+            self.successes = match self.pauses {
+                0 => self.successes.saturating_add(1),
+                _ => 0,
+            };
+            self.next_trial = None;
+            self.pauses = 0;
+            self.streak = 0;
+            self.failed.clear();
+        }
     }
 
-    fn trips(&mut self, event: &str, breaker: Option<u32>) -> bool {
-        let Some(after) = breaker.map(|after| after as usize) else {
+    fn speaks_for_now(&self, run: Run) -> bool {
+        run.is_trial || self.next_trial.is_none()
+    }
+
+    /// Whether a delivery that began after this event was last postponed has succeeded.
+    fn has_succeeded_since(&self, run: Run) -> bool {
+        let times = self.last_success.zip(run.postponed_for);
+        times.is_some_and(|(success, postponed_for)| success + postponed_for > run.started)
+    }
+
+    /// Retries do not count, or bad events would trip it whenever theirs come together.
+    fn trips(&mut self, event: &str, run: Run) -> bool {
+        let Some(after) = run.breaker.map(|after| after as usize) else {
             return false;
         };
-        if self.failed.len() < after {
+        if self.failed.len() < after && !run.is_retry && !self.has_succeeded_since(run) {
             self.failed.insert(event.into());
         }
         self.failed.len() >= after
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const DOWN: Signal = Signal::Unavailable(None);
-
-    #[test]
-    fn the_pause_doubles_with_each_failed_trial_and_only_a_trial_ends_it() {
-        let mut outage = Outage::default();
-        let mut now = Instant::now();
-        let mut waits = Vec::new();
-        for round in 0..7 {
-            assert!(outage.observe(DOWN, round > 0, None, now));
-            for late in [DOWN, Signal::Success, Signal::Rejection] {
-                outage.observe(late, false, None, now);
-            }
-            let next = outage.next_trial.unwrap();
-            waits.push((next - now).as_secs());
-            now = next;
-        }
-        assert_eq!(waits, [1, 2, 4, 8, 16, 30, 30]);
-        assert!(!outage.observe(Signal::Success, true, None, now));
-        assert!(outage.next_trial.is_none() && outage.is_clear());
-    }
-
-    #[test]
-    fn the_longest_duration_that_a_dependency_names_holds_and_none_is_below_a_second() {
-        let mut outage = Outage::default();
-        let now = Instant::now();
-        for (named, paused) in [(0, 1), (90, 90), (5, 90)] {
-            let signal = Signal::Unavailable(Some(Duration::from_secs(named)));
-            outage.observe(signal, false, None, now);
-            assert_eq!(outage.next_trial, Some(now + Duration::from_secs(paused)));
-        }
-    }
-
-    #[test]
-    fn the_breaker_trips_exactly_at_so_many_different_failures_with_no_success_between() {
-        let now = Instant::now();
-        for seed in 0..2000 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let after = random.u32(2..6);
-            let mut outage = Outage::default();
-            let mut different = BTreeSet::new();
-            while different.len() < after as usize {
-                if random.u8(..4) == 0 {
-                    different.clear();
-                    outage.observe(Signal::Success, false, Some(after), now);
-                }
-                let event = random.u8(..7).to_string();
-                let tripped = outage.observe(Signal::Failure(&event), false, Some(after), now);
-                different.insert(event);
-                assert_eq!(tripped, different.len() == after as usize, "seed {seed}");
-                assert_eq!(tripped, outage.next_trial.is_some(), "seed {seed}");
-            }
-        }
-    }
+fn is_recent(time: Option<Instant>, now: Instant) -> bool {
+    time.is_some_and(|time| now - time <= FORGET_AFTER)
 }

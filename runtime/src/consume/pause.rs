@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::outage::{Outage, Signal};
+use super::outage::{Blame, Outage, Pick, Run, Signal};
 use crate::{
     error::{Error, ErrorKind},
     health::{HealthHandle, HealthRegistry},
@@ -58,19 +58,19 @@ impl Pause {
     }
 
     /// As [`Outage::observe`]. `code` is that of the failure, if it is one.
-    pub fn observe(
-        &self,
-        signal: Signal,
-        is_trial: bool,
-        breaker: Option<u32>,
-        code: &str,
-    ) -> bool {
+    pub fn observe(&self, signal: Signal, run: Run, code: &str) -> Blame {
         if matches!(signal, Signal::Success) && self.is_clear.load(Relaxed) {
-            return false;
+            return Blame::Event;
         }
-        self.update(code, |outage| {
-            outage.observe(signal, is_trial, breaker, Instant::now())
-        })
+        self.update(code, |outage| outage.observe(signal, run, Instant::now()))
+    }
+
+    pub fn is_patient(&self) -> bool {
+        !self.is_clear.load(Relaxed) && self.outage.borrow().is_patient(Instant::now())
+    }
+
+    pub fn pick(&self) -> Pick {
+        self.outage.borrow().pick()
     }
 
     /// Ends it, as there is no event to try. The back-off is kept for the next one.

@@ -21,7 +21,7 @@ use super::{
     decide::{Action, Attempt},
     decode::decode,
     gate::Gate,
-    outage::Signal,
+    outage::{Blame, Run, Signal},
     quarantine::Verdict,
     queue_config::QueueConfig,
     settle::{Interrupted, Settler},
@@ -29,7 +29,7 @@ use super::{
 use crate::{
     context::Context,
     fate::{DeadReason, Fate},
-    handler::{Delivery, Dispatcher, Event, Failure, INVALID_PAYLOAD, Kind},
+    handler::{Delivery, Dispatcher, Event, EventResult, Failure, INVALID_PAYLOAD, Kind, Outcome},
     hooks::{Hooks, Report},
     telemetry::spans,
 };
@@ -121,7 +121,7 @@ impl Pipeline {
                     context.scope(pin!(handle)).await?
                 }
                 Err(failure) => (
-                    settle(attempt.decide(Err(failure), false)).await?,
+                    settle(attempt.decide(Err(failure), Blame::Event)).await?,
                     Duration::ZERO,
                 ),
             };
@@ -160,22 +160,56 @@ impl Pipeline {
         let breaker = config.options.circuit_breaker.map(|breaker| breaker.after);
         let identity = breaker.map(|_| event.distinct_id()).unwrap_or_default();
 
-        let start = Instant::now();
-        let outcome = self
-            .dispatcher
-            .dispatch(event, start + config.handler_timeout)
-            .await;
-        let duration = start.elapsed();
+        let mut run = Run {
+            started: Instant::now(),
+            is_trial: turn.is_trial,
+            is_retry: attempt.number > 1,
+            at_most_once: attempt.at_most_once,
+            postponed_for: original.postponed_for(|| self.settler.now()),
+            own_failures: original.own_failures(),
+            breaker,
+        };
+        let deadline = run.started + config.handler_timeout;
+        let is_untried = !attempt.has_failed && !attempt.at_most_once;
+        let spare = (is_untried && self.gate.pause.is_patient()).then(|| event.clone());
+        let mut outcome = self.dispatcher.dispatch(event, deadline).await;
+        if let Some(event) = spare {
+            outcome = Box::pin(self.double_check(outcome, event, deadline, &mut run)).await;
+        }
+        let duration = run.started.elapsed();
         config.metrics.handlers_ran(duration);
 
+        // The crashes of a suspect count in its returns, and not in its attempts too.
+        if let Err(failure) = &mut outcome
+            && failure.has_crashed
+            && turn.verdict == Verdict::Suspect
+        {
+            failure.kind = Kind::Unavailable;
+            failure.is_unreachable = true;
+        }
         let failure = outcome.as_ref().err();
         let signal = failure.map_or(Signal::Success, |failure| signal_of(failure, &identity));
         let code = failure.map_or("", Failure::code);
-        let is_outage = self
-            .gate
-            .pause
-            .observe(signal, turn.is_trial, breaker, code);
-        (attempt.decide(outcome, is_outage), duration)
+        let blame = self.gate.pause.observe(signal, run, code);
+        (attempt.decide(outcome, blame), duration)
+    }
+
+    /// Runs an event again at once whose failure would pass without a pause. If it succeeds now, the
+    /// dependency throttles, which behind a backlog no postponed event would show for long.
+    async fn double_check(
+        &self,
+        first: Outcome<Option<EventResult>>,
+        event: Box<Event<Bytes>>,
+        deadline: Instant,
+        run: &mut Run,
+    ) -> Outcome<Option<EventResult>> {
+        let may_pass = |failure| matches!(signal_of(failure, ""), Signal::Unavailable(None));
+        if !first.as_ref().is_err_and(may_pass) || !self.gate.pause.is_patient() {
+            return first;
+        }
+        let second = self.dispatcher.dispatch(event, deadline).await;
+        run.postponed_for = second.is_ok().then_some(Duration::ZERO);
+        second.or(first)
     }
 
     fn report(
@@ -241,6 +275,7 @@ impl Pipeline {
 
 fn signal_of<'a>(failure: &Failure, identity: &'a str) -> Signal<'a> {
     match failure.kind {
+        Kind::Unavailable if failure.is_unreachable => Signal::Unreachable(failure.after),
         Kind::Unavailable => Signal::Unavailable(failure.after),
         Kind::Retry if failure.code == INVALID_PAYLOAD => Signal::Nothing,
         Kind::Retry => Signal::Failure(identity),

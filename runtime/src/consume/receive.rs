@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     deliveries::Deliveries,
     gate::Gate,
+    outage::Pick,
     quarantine::{ISOLATION_TIMEOUT, Quarantine, SuspectLock, Verdict},
     queue_config::QueueConfig,
     runner::Reservation,
@@ -31,6 +32,11 @@ const POLL_BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::
 const LOCKED_GET_TIMEOUT: Duration = Duration::from_secs(1);
 /// The time for the last acks to reach the broker before a suspect may end the process.
 const ACK_DELAY: Duration = Duration::from_millis(100);
+/// How long a trial looks for a better event than one that it has, and how long for any. The next
+/// trial goes on from there.
+const SEARCH_TIME: Duration = Duration::from_secs(1);
+const LONGEST_SEARCH: Duration = Duration::from_secs(5);
+const SEARCH_BYTES: usize = 8 << 20;
 
 pub(super) struct Receiver<'a> {
     pub channel: &'a dyn Channel,
@@ -127,6 +133,10 @@ impl Receiver<'_> {
                 (Verdict::Suspect, None, reservation) => self.isolate(incoming, reservation).await,
                 (verdict, lock, Some(reservation)) => {
                     drop(lock);
+                    let incoming = match verdict {
+                        Verdict::Ordinary if reservation.is_trial => self.pick(incoming).await?,
+                        _ => incoming,
+                    };
                     self.start_reserved(incoming, verdict, reservation).await;
                 }
                 (Verdict::Ordinary, _, None) => {
@@ -136,6 +146,36 @@ impl Receiver<'_> {
                 (verdict, _, None) => self.deliveries.start(incoming, verdict, None),
             }
         }
+    }
+
+    /// Gives the event that a trial should take, from `first` on, and passes on those that it looks
+    /// at. Bad events would otherwise take every trial, and keep the type paused.
+    async fn pick(&mut self, first: Incoming) -> Result<Incoming, Error> {
+        let Pick::UntriedWithin(depth) = self.gate.pause.pick() else {
+            return Ok(first);
+        };
+        let start = Instant::now();
+        let mut bytes = 0;
+        let mut best = first;
+        for seen in 0..self.channel.left_by_get() {
+            let is_found = !best.has_failed() && (seen >= depth || start.elapsed() >= SEARCH_TIME);
+            let is_over = bytes >= SEARCH_BYTES || start.elapsed() >= LONGEST_SEARCH;
+            if is_found || is_over || self.stop.is_cancelled() {
+                break;
+            }
+            let Some(mut other) = self.get().await? else {
+                break;
+            };
+            bytes += other.message.body.len();
+            // A copy has been passed on before, and so is older than one that is not.
+            let is_newer = other.published_as.is_some() || best.published_as.is_none();
+            let is_better = !other.has_failed() && (is_newer || best.has_failed());
+            if is_better && self.judge(&other) == Verdict::Ordinary {
+                std::mem::swap(&mut best, &mut other);
+            }
+            self.pass_on(other);
+        }
+        Ok(best)
     }
 
     /// Waits until an event may start. Gives nothing at a stop.
@@ -246,10 +286,14 @@ impl Receiver<'_> {
         self.stop.run_until_cancelled(acknowledged).await;
     }
 
-    /// Sends a suspect that cannot run alone now to the end of the queue, with the returns that it has.
-    fn pass_on(&mut self, suspect: Incoming) {
-        let verdict = Verdict::PassOn(suspect.returns());
-        self.deliveries.start(suspect, verdict, None);
+    /// Sends a message that is not to run now to the end of the queue, with the returns that count.
+    fn pass_on(&mut self, incoming: Incoming) {
+        let returns = match self.judge(&incoming) {
+            Verdict::PassOn(still_counting) => still_counting,
+            _ => incoming.returns(),
+        };
+        self.deliveries
+            .start(incoming, Verdict::PassOn(returns), None);
     }
 
     /// Subscribes, until `stop`, a pause or a suspect, which it gives.

@@ -17,6 +17,7 @@ use tracing::Span;
 use super::{
     copies::Original,
     decide::{Action, Attempt, step_after, step_towards},
+    outage::Blame,
     progress::{Cause, Progress},
     queue_config::QueueConfig,
     refusals::Refusals,
@@ -239,6 +240,9 @@ impl Settler {
         failure: &Failure,
         cause: &Cause,
     ) -> Result<Copied, Interrupted> {
+        let now = self.now();
+        let due = original.due(failure, now);
+        let delayed = due.map_or(Target::Step(attempt), Target::Until);
         let (copy, target) = match *action {
             Action::DeadLetter(reason, _) => {
                 let letter = original.for_dead_queue(Some(failure), reason, &self.host);
@@ -249,12 +253,15 @@ impl Settler {
                 }
                 return Ok(Copied::AsAsked);
             }
-            Action::Postpone(_) => (original.for_postponement(self.now()), Target::WorkQueue),
-            _ => {
-                let not_before = failure.after.map(|wait| self.now() + wait);
-                let target = not_before.map_or(Target::Step(attempt), Target::Until);
-                (original.for_retry(failure, not_before), target)
+            Action::Postpone(_, blame) => {
+                let target = match blame {
+                    Blame::Dependency => Target::WorkQueue,
+                    // With no pause it would come straight back.
+                    _ => delayed,
+                };
+                (original.for_postponement(failure, blame, now), target)
             }
+            _ => (original.for_retry(failure, now), delayed),
         };
         self.send_on(original, copy, target, Some(failure), cause)
             .await

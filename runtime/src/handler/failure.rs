@@ -47,6 +47,9 @@ pub struct Failure {
     pub(crate) code: Cow<'static, str>,
     pub(crate) kind: Kind,
     pub(crate) after: Option<Duration>,
+    /// It is [`Kind::Unavailable`], and the event cannot be the cause.
+    pub(crate) is_unreachable: bool,
+    pub(crate) has_crashed: bool,
     pub(crate) cause: Option<Arc<dyn StdError + Send + Sync>>,
     /// Absent for the runtime's own failures.
     pub(crate) location: Option<&'static Location<'static>>,
@@ -76,12 +79,34 @@ impl Failure {
     }
 
     /// What the handler depends on is down, or throttles it. No attempt is spent. The type pauses in
-    /// this process, tries one event after 1 s, doubling to 30 s, and resumes on a success.
+    /// this process, tries one event after 1 s, doubling to 30 s, and resumes on a success. An
+    /// event that keeps failing so while others succeed spends its attempts after all.
     ///
     /// An `AtMostOnce` event has run, so it goes to the dead queue all the same.
     #[track_caller]
     pub fn unavailable(code: impl Into<ErrorCode>) -> Self {
         Self::new(Kind::Unavailable, code).at(Location::caller())
+    }
+
+    /// As [`Self::unavailable`], where the event cannot be the cause, as when no connection is to be
+    /// had. It always pauses the type, and never spends an attempt.
+    #[track_caller]
+    pub fn unreachable(code: impl Into<ErrorCode>) -> Self {
+        Self {
+            is_unreachable: true,
+            ..Self::unavailable(code)
+        }
+    }
+
+    /// Says that another process, to which the handler had given the event, has died. That counts
+    /// as a crash of this one would: an event that keeps being there is handled alone, and at
+    /// `maxRedeliveries` it is dead as `crashed`.
+    #[must_use]
+    pub fn crashed(self) -> Self {
+        Self {
+            has_crashed: true,
+            ..self
+        }
     }
 
     /// Sets how long to wait, up to 24 h: before this event's retry, in place of the YAML's delay,
@@ -123,6 +148,8 @@ impl Failure {
             code: code.into().0,
             kind,
             after: None,
+            is_unreachable: false,
+            has_crashed: false,
             cause: None,
             location: None,
             detail: None,

@@ -52,6 +52,7 @@ pub(super) fn is_harmful(name: &str) -> bool {
             | headers::REDELIVERED
             | headers::RETURNS
             | headers::POSTPONED_AT
+            | headers::OWN_FAILURES
             | "x-acquired-count"
             | "x-death"
     ) || name.starts_with("x-first-death-")

@@ -54,6 +54,8 @@ pub const REDELIVERED: &str = "x-redelivered";
 pub const RESEND: &str = "x-resend";
 /// When a handler last said of the event that what it depends on is unavailable.
 pub const POSTPONED_AT: &str = "x-postponed-at";
+/// How often it has said so although other events had succeeded since.
+pub const OWN_FAILURES: &str = "x-own-failures";
 /// How many headers a copy had to leave behind to fit into a frame.
 pub const DROPPED: &str = "x-dropped-headers";
 /// How often a quorum queue has had the message back.
@@ -90,6 +92,7 @@ pub(crate) fn is_own(name: &str) -> bool {
         REDELIVERED,
         RETURNS,
         POSTPONED_AT,
+        OWN_FAILURES,
         DROPPED,
     ];
     let of_edit = [EDITED_BY, EDITED_AT, EDITED_FROM];

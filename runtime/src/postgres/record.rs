@@ -85,12 +85,11 @@ fn rejected(code: &'static str) -> Failure {
 /// Of a handler's failure only the code is logged. This text is ours, and tells what to fix.
 pub(super) fn logged(error: Error, is_outage: bool) -> Failure {
     tracing::warn!(code = %error.code(), "{error}");
-    Failure::of(
-        if is_outage {
-            Kind::Unavailable
-        } else {
-            Kind::Retry
-        },
-        error,
-    )
+    let kind = match is_outage {
+        true => Kind::Unavailable,
+        false => Kind::Retry,
+    };
+    let mut failure = Failure::of(kind, error);
+    failure.is_unreachable = is_outage;
+    failure
 }

@@ -70,6 +70,9 @@ pub(crate) trait Channel: Send + Sync {
     /// Takes one message. Do not drop the call half way: the broker may have handed one out.
     fn get(&self) -> BoxFuture<'_, Result<Option<Incoming>, Error>>;
 
+    /// How many messages the last [`Self::get`] has left in the queue.
+    fn left_by_get(&self) -> usize;
+
     /// Waits until another [`Self::get`] is worthwhile. A broker that cannot tell waits `pause`.
     fn wait_before_get(&self, pause: Duration) -> BoxFuture<'_, ()>;
 

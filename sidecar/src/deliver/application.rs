@@ -67,15 +67,24 @@ impl Application {
         }
     }
 
-    /// An application that stops resets the connections whose requests it has not read. One that it
-    /// has read may be what ended it, and so costs an attempt.
+    /// An application that stops resets the connections whose requests it has not read to their end.
+    /// That costs no attempt. Either way the event may be what ended it.
     async fn judge_silence(&self, error: SendError) -> Failure {
-        if matches!(error, SendError::Reset(_))
-            && let Err(refusal) = self.note(self.client.connect().await)
-        {
-            return unreachable(refusal);
+        let broken = Failure::retry("CONNECTION_BROKEN");
+        match (self.find_gone().await, error) {
+            (Some(refusal), SendError::Reset(_)) => unreachable(refusal).crashed(),
+            (Some(_), error) => broken.because(error).crashed(),
+            (None, error) => broken.because(error),
         }
-        Failure::retry("CONNECTION_BROKEN").because(error)
+    }
+
+    /// It looks twice, since a dying process may close its port a moment after its connections.
+    async fn find_gone(&self) -> Option<io::Error> {
+        if let Err(refusal) = self.note(self.client.connect().await) {
+            return Some(refusal);
+        }
+        sleep(POLL_INTERVAL).await;
+        self.note(self.client.connect().await).err()
     }
 
     /// Whether a connection is to be had now. It is kept for the next event.
@@ -137,7 +146,7 @@ impl Application {
 
 #[track_caller]
 fn unreachable(error: io::Error) -> Failure {
-    Failure::unavailable("APPLICATION_UNREACHABLE")
+    Failure::unreachable("APPLICATION_UNREACHABLE")
         .after(PAUSE)
         .because(error)
 }

@@ -55,13 +55,16 @@ impl Attempts {
         }
         let slot = job.slot.take();
         let gate = &job.entry.pipeline.gate;
+        let has_failed = job.incoming.has_failed();
         let (_slot, trial) = match slot.filter(|_| !gate.pause.is_active()) {
             Some(slot) => (slot, None),
             // Boxed, as the other rare steps, so that the common attempt does not carry them.
-            None => match Box::pin(job.recall.run_until_cancelled(gate.enter_held())).await {
-                Some(entered) => entered,
-                None => return Ok(Ended::NotStarted(job.suspicion)),
-            },
+            None => {
+                match Box::pin(job.recall.run_until_cancelled(gate.enter_held(has_failed))).await {
+                    Some(entered) => entered,
+                    None => return Ok(Ended::NotStarted(job.suspicion)),
+                }
+            }
         };
         match job.suspicion {
             Suspicion::None => self
@@ -104,7 +107,11 @@ impl Attempts {
         marks.add().await;
         let mut run = pin!(async {
             let action = self.process(job, Verdict::Suspect, is_trial).await;
-            marks.clear().await;
+            // The mark stays for the death of a process behind the handler, as for that of this one.
+            match action.as_ref().ok().and_then(Action::failure) {
+                Some(failure) if failure.has_crashed => {}
+                _ => marks.clear().await,
+            }
             action.map(Ended::Processed)
         });
         if let Ok(ended) = timeout(ISOLATION_TIMEOUT, &mut run).await {

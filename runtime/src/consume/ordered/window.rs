@@ -25,11 +25,14 @@ use super::{
     trouble::{Suspicion, Trouble, wait_after},
 };
 use crate::{
-    consume::{copies::Original, decide::Action, quarantine::suspect_after, settle::Interrupted},
+    consume::{
+        copies::Original, decide::Action, outage::Blame, quarantine::suspect_after,
+        settle::Interrupted,
+    },
     error::{Error, ErrorKind},
     fate::DeadReason,
     handler::{Failure, Kind},
-    message::Properties,
+    message::{Message, Properties},
     transport::{Channel, Incoming},
 };
 
@@ -53,6 +56,18 @@ struct Held {
     lane: Lane,
     arrived: Instant,
     suspicion: Suspicion,
+}
+
+impl Held {
+    /// Makes it the copy that a consumer without `ordering` would get.
+    fn replace(&mut self, copy: Message) {
+        self.incoming = Arc::new(Incoming {
+            message: copy.into(),
+            published_as: self.incoming.published_as.clone(),
+            redelivered: false,
+            tag: self.incoming.tag,
+        });
+    }
 }
 
 pub(super) struct Window<'a> {
@@ -298,11 +313,18 @@ impl<'a> Window<'a> {
     fn settle(&mut self, tag: u64, ended: Ended) {
         let (action, suspicion, deaths) = match ended {
             Ended::NotStarted(suspicion) => (None, suspicion, 0),
-            Ended::Processed(action) => (Some(action), Suspicion::None, 0),
+            Ended::Processed(action) => {
+                let suspicion = match action.failure() {
+                    Some(failure) if failure.has_crashed => Suspicion::Unjudged,
+                    _ => Suspicion::None,
+                };
+                (Some(action), suspicion, 0)
+            }
             Ended::Blamed(action, deaths) => (Some(action), Suspicion::Judged, deaths),
         };
         match action {
-            None | Some(Action::Postpone(_)) => {}
+            None => {}
+            Some(Action::Postpone(failure, blame)) => self.note_postponement(tag, failure, blame),
             Some(Action::Retry(failure)) => self.note_failure(tag, failure, false, deaths),
             Some(Action::Block(failure)) => self.note_failure(tag, failure, true, deaths),
             Some(Action::Acknowledge | Action::PublishResult(_) | Action::DeadLetter(..)) => {
@@ -348,15 +370,30 @@ impl<'a> Window<'a> {
             delays,
         );
         trouble.due = Some(Instant::now() + wait);
-        let message = original.for_retry(&failure, None);
-        held.incoming = Arc::new(Incoming {
-            message: message.into(),
-            published_as: held.incoming.published_as.clone(),
-            // This attempt has not been handed out before.
-            redelivered: false,
-            tag,
-        });
+        held.replace(original.for_retry(&failure, entry.pipeline.settler.now()));
         trouble.failure = Some(failure);
+    }
+
+    fn note_postponement(&mut self, tag: u64, failure: Failure, blame: Blame) {
+        let Some(held) = self.held.get_mut(&tag) else {
+            return;
+        };
+        let entry = self.table.entry_of(&held.incoming);
+        let original = Original {
+            config: &entry.config,
+            incoming: &held.incoming,
+        };
+        let copy = original.for_postponement(&failure, blame, entry.pipeline.settler.now());
+        // With no pause it would run again at once.
+        if blame != Blame::Dependency {
+            let trouble = self.troubles.entry(tag).or_default();
+            let delays = &entry.config.event.options.delays;
+            let blocks = trouble.notice.is_some();
+            let wait = wait_after(original.attempt(), &failure, blocks, 0, delays);
+            trouble.due = Some(Instant::now() + wait);
+            trouble.failure = Some(failure);
+        }
+        held.replace(copy);
     }
 
     fn lift_obstacle(&mut self, tag: u64) {

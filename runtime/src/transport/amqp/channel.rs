@@ -56,6 +56,7 @@ struct State {
     acks: Acks,
     /// The acks that were sent since the queue last answered a call.
     recent_acks: usize,
+    left_by_get: u32,
     ack_timer: Option<Pin<Box<Sleep>>>,
     status_timer: Interval,
 }
@@ -77,6 +78,7 @@ impl AmqpChannel {
             cancelled_by_broker: false,
             acks: Acks::default(),
             recent_acks: 0,
+            left_by_get: 0,
             ack_timer: None,
             status_timer,
         };
@@ -146,8 +148,14 @@ impl Channel for AmqpChannel {
                 .channel
                 .basic_get(self.queue.clone(), Default::default());
             let message = self.call(get).await?;
-            Ok(message.map(|message| self.state().receive(message.delivery)))
+            let mut state = self.state();
+            state.left_by_get = message.as_ref().map_or(0, |it| it.message_count);
+            Ok(message.map(|message| state.receive(message.delivery)))
         })
+    }
+
+    fn left_by_get(&self) -> usize {
+        self.state().left_by_get as usize
     }
 
     fn wait_before_get(&self, pause: Duration) -> BoxFuture<'_, ()> {

@@ -93,6 +93,10 @@ impl Channel for MemoryChannel {
         ready(Ok(self.update(ChannelState::take))).boxed()
     }
 
+    fn left_by_get(&self) -> usize {
+        self.update(|_, queue| queue.ready.len())
+    }
+
     fn wait_before_get(&self, _: Duration) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let mut broker = self.broker.subscribe();

@@ -24,6 +24,7 @@ mod routing;
 mod sdk;
 mod secrets;
 mod stalls;
+mod starvation;
 mod stopping;
 pub(crate) mod telemetry;
 pub(crate) mod unrouted;

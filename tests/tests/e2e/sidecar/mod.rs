@@ -1,6 +1,7 @@
 //! The sidecar as a program, between a real broker and an application.
 
 mod app;
+mod crashes;
 mod delivering;
 mod examples;
 mod fixture;
