@@ -21,7 +21,7 @@ use super::{
     blocks::{Blocks, Holding, notice},
     key::identity_of,
     lanes::{Lane, Lanes},
-    table::Table,
+    table::{Entry, Table},
     trouble::{Suspicion, Trouble, wait_after},
 };
 use crate::{
@@ -59,6 +59,13 @@ struct Held {
 }
 
 impl Held {
+    fn original<'a>(&'a self, entry: &'a Entry) -> Original<'a> {
+        Original {
+            config: &entry.config,
+            incoming: &self.incoming,
+        }
+    }
+
     /// Makes it the copy that a consumer without `ordering` would get.
     fn replace(&mut self, copy: Message) {
         self.incoming = Arc::new(Incoming {
@@ -352,10 +359,7 @@ impl<'a> Window<'a> {
             return;
         };
         let entry = self.table.entry_of(&held.incoming);
-        let original = Original {
-            config: &entry.config,
-            incoming: &held.incoming,
-        };
+        let original = held.original(entry);
         let trouble = self.troubles.entry(tag).or_default();
         if blocks || trouble.notice.is_some() {
             let earlier = trouble.notice.as_ref();
@@ -379,10 +383,7 @@ impl<'a> Window<'a> {
             return;
         };
         let entry = self.table.entry_of(&held.incoming);
-        let original = Original {
-            config: &entry.config,
-            incoming: &held.incoming,
-        };
+        let original = held.original(entry);
         let copy = original.for_postponement(&failure, blame, entry.pipeline.settler.now());
         // With no pause it would run again at once.
         if blame != Blame::Dependency {
