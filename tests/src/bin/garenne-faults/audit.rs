@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use garenne_crds::topology::unrouted_queue;
 use garenne_tests::run;
 use serde::Deserialize;
 use tokio::time::sleep;
@@ -15,7 +16,7 @@ use crate::{
     environment::{Environment, VHOST},
     event::{EventKey, Payload},
     ledger::{Step, now},
-    manifests::{self, AUDIT},
+    manifests::{self, AUDIT, EXCHANGE},
     plan,
     service::{APPLICATION, CONSUMERS, DEPENDENCY_DOWN, PUBLISHERS, SIDECAR},
     tally::Verdict,
@@ -104,8 +105,9 @@ async fn settled(
     }
 }
 
-/// Waits until only the dead queues hold anything, and the ledger stands still.
+/// Waits until only dead and unrouted events are left, and the ledger stands still.
 async fn drained(environment: &Environment<'_>) -> Vec<String> {
+    let unrouted = unrouted_queue(&EXCHANGE.parse().expect("the name is valid"));
     settled(environment, async || {
         let queues = environment
             .list(&format!("queues/{VHOST}?columns=name,messages"))
@@ -113,7 +115,7 @@ async fn drained(environment: &Environment<'_>) -> Vec<String> {
         let is_dead = |queue: &&serde_json::Value| {
             queue["name"]
                 .as_str()
-                .is_some_and(|name| name.ends_with(".dead"))
+                .is_some_and(|name| name.ends_with(".dead") || name == unrouted)
         };
         let holding = queues
             .iter()

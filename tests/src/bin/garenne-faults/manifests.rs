@@ -52,8 +52,8 @@ pub fn binding_secrets() -> impl Iterator<Item = String> {
 }
 
 impl Spec {
-    /// It keeps its default of dropping what no queue takes, so a binding that goes missing shows as a
-    /// loss.
+    /// What it keeps as unrouted counts as neither handled nor dead, so a binding that goes missing
+    /// shows as a loss.
     pub fn exchange(self, platform: &str, tenant: &str) -> String {
         let publish: &[_] = match self.access {
             Access::Everything => &["*"],

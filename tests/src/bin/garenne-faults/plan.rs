@@ -1,7 +1,8 @@
 //! Does the broker hold what `kubectl garenne plan` says, and nothing else?
 //!
 //! Two things depend on earlier delays, which a plan cannot know: whether the name of the first retry
-//! queue ends in its delay, and the routes of steps that were dropped.
+//! queue ends in its delay, and the routes of steps that were dropped. Nor has it the operator's record
+//! of its cluster.
 
 use std::collections::BTreeSet;
 
@@ -70,10 +71,13 @@ async fn planned(environment: &Environment<'_>) -> Vec<Object> {
                         &rights["read"],
                     ],
                 );
-                add(
-                    "topic permissions",
-                    &[name, &topic["exchange"], &topic["write"], &topic["read"]],
-                );
+                let exchanges = [&topic["exchange"]].into_iter();
+                for exchange in exchanges.chain(rights.get("keepExchange")) {
+                    add(
+                        "topic permissions",
+                        &[name, exchange, &topic["write"], &topic["read"]],
+                    );
+                }
             }
             _ => {}
         }
@@ -114,7 +118,9 @@ async fn found(environment: &Environment<'_>) -> Vec<Object> {
     for (kind, path, fields) in listings {
         for row in environment.list(&path).await {
             let name = row[fields[0]].as_str().unwrap_or_default();
-            if !(["", "guest", ADMINISTRATOR].contains(&name) || name.starts_with("amq.")) {
+            let is_built_in =
+                ["", "guest", ADMINISTRATOR].contains(&name) || name.starts_with("amq.");
+            if !is_built_in && !name.starts_with("garenne.@cluster.") {
                 objects.push((
                     kind,
                     fields.iter().map(|field| row[field].clone()).collect(),

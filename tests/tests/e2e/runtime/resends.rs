@@ -2,8 +2,9 @@
 
 use std::future::ready;
 
+use futures::TryFutureExt;
 use garenne::{Draft, Event, Failure, Handler, OrFail, Outcome};
-use garenne_tests::eventually;
+use garenne_tests::{Relay, Vhost, eventually};
 use lapin::types::AMQPValue;
 use serde_json::{Value, json};
 
@@ -46,6 +47,33 @@ async fn a_result_that_a_full_queue_refuses_runs_once_where_it_did_arrive() {
     })
     .await;
     assert_eq!(runs.all(), [8]);
+}
+
+#[tokio::test]
+async fn a_result_whose_confirm_is_lost_is_unmarked_only_once() {
+    let vhost = Vhost::new().await;
+    let network = Relay::to(vhost.port()).await;
+    let url = vhost.url_via(network.port());
+    let rig = Rig::on(url, vhost, json!({"resultType": SHIPPED})).await;
+    rig.apply("payouts", once(SHIPPED)).await;
+    let seen = Seen::new();
+    let gate = Gate::shut();
+    let waiting = gate.clone();
+    let handler = seen.handler(move |_| waiting.pass().map_ok(|()| 8));
+    let _bus = rig.run(handler).await;
+    rig.place([8]).await;
+    seen.reaches(1).await;
+
+    network.hold_replies();
+    gate.open();
+    rig.holds(RESULTS, 1).await;
+    network.cut();
+    network.restore();
+    // One for the lost confirm, and one of the event, which the cut has given back.
+    rig.reports.reaches(2).await;
+    let results = rig.vhost.drain(RESULTS).await;
+    let marks = results.iter().map(|it| headers::is_resend(&it.properties));
+    assert_eq!(Vec::from_iter(marks), [false, true, true]);
 }
 
 #[tokio::test]

@@ -260,7 +260,6 @@ async fn a_dependency_that_throttles_a_long_backlog_is_not_hammered() {
     throttle.taken.reaches(2000).await;
     let reports = shop.world.reports.all();
     let refused = reports.iter().filter(|it| it.fate != Fate::Handled).count();
-    println!("{refused} refused");
     assert!(refused < 2000, "{refused}");
 }
 

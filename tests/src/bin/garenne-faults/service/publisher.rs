@@ -1,6 +1,7 @@
 //! A process that publishes every kind of event at a steady rate.
 //!
-//! An event that is not confirmed is not sent again, so a payout that runs twice was delivered twice.
+//! Only a payout is sent again when it is not confirmed, with the mark that must keep it from running
+//! twice.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -10,7 +11,7 @@ use std::{
 use fastrand::Rng;
 use futures::{Stream, StreamExt, future::join_all, stream};
 use garenne::{
-    Bus, Draft, Error, Publisher,
+    Bus, Draft, Error, ErrorKind, Publisher,
     postgres::{Outbox, Store},
 };
 use sqlx::PgPool;
@@ -89,7 +90,12 @@ fn paced(period: Duration, mut random: Rng) -> impl Stream<Item = Rng> {
 impl Shop<'_> {
     async fn publish(&self, kind: Kind, mut random: Rng) {
         let payload = self.payload(kind, &mut random);
-        if self.publisher.publish(draft(&payload)).await.is_ok() {
+        let mut published = self.publisher.publish(draft(&payload)).await;
+        let is_unconfirmed = |error: &Error| error.kind() == ErrorKind::PublishNotConfirmed;
+        if kind == Kind::Payout && published.as_ref().is_err_and(is_unconfirmed) {
+            published = self.publisher.publish(draft(&payload).resend()).await;
+        }
+        if published.is_ok() {
             self.ledger.write(Step::Confirmed, payload.key);
         }
     }
