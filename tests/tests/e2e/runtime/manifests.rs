@@ -1,6 +1,7 @@
 //! Without Kubernetes: the runtime declares what the manifests mean.
 
 use garenne::{Bus, BusBuilder, ErrorKind, Handler};
+use garenne_crds::topology::DesiredState;
 use garenne_tests::{Process, Relay, Vhost, example, root, run};
 use serde_json::{Value, json};
 
@@ -45,6 +46,8 @@ async fn the_examples_run_from_their_manifests() {
 async fn it_declares_the_queues_that_the_operator_would_and_no_exchange_of_the_consumers() {
     let changes = json!({"retry": {"delays": ["5s", "1m", "60s"]}});
     let rig = Rig::new(changes.clone()).await;
+    rig.declare(DesiredState::unrouted(&EXCHANGE.parse().unwrap()))
+        .await;
     let vhost = Vhost::new().await;
     builder(&vhost.url(), changes).build().await.unwrap();
     let arguments = async |vhost: &Vhost| {
@@ -56,7 +59,7 @@ async fn it_declares_the_queues_that_the_operator_would_and_no_exchange_of_the_c
                 .map(|(name, it)| (name, it["arguments"].clone())),
         )
     };
-    assert_eq!(arguments(&vhost).await.len(), 4);
+    assert_eq!(arguments(&vhost).await.len(), 6);
     assert_eq!(arguments(&vhost).await, arguments(&rig.vhost).await);
     assert_eq!(
         vhost

@@ -122,7 +122,7 @@ impl Rig {
         ));
     }
 
-    async fn declare(&self, state: DesiredState) {
+    pub async fn declare(&self, state: DesiredState) {
         let channel = self.vhost.channel().await;
         for exchange in state.exchanges {
             let durable = ExchangeDeclareOptions {
