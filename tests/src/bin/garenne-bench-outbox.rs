@@ -18,7 +18,7 @@ const MANIFESTS: &str = "
 apiVersion: garenne.dev/v1alpha1
 kind: EventExchange
 metadata: {name: events}
-spec: {broker: {secretRef: {name: rabbitmq}}}
+spec: {broker: {secretRef: {name: rabbitmq}}, onUnroutable: Drop}
 ---
 apiVersion: garenne.dev/v1alpha1
 kind: EventPublisher
