@@ -156,6 +156,11 @@ impl Process {
         }
     }
 
+    /// The name of its program.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Its process id.
     pub fn id(&self) -> u32 {
         lock(&self.child).id()

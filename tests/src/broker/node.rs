@@ -28,7 +28,7 @@ pub struct Broker {
 
 /// What the nodes of a cluster share: the name server and the cookie.
 struct Erlang {
-    _epmd: Process,
+    epmd: Process,
     port: u16,
     home: TempDir,
 }
@@ -166,6 +166,11 @@ impl Broker {
         self.process.as_ref().is_some_and(Process::is_running)
     }
 
+    /// Erlang's name server, and the node unless it was stopped.
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        [&self.erlang.epmd].into_iter().chain(&self.process)
+    }
+
     /// Its log so far, through all restarts.
     pub fn log(&self) -> String {
         let log = fs::read(
@@ -285,10 +290,6 @@ impl Erlang {
             TcpStream::connect(("127.0.0.1", port)).await.is_ok()
         })
         .await;
-        Arc::new(Self {
-            _epmd: epmd,
-            port,
-            home,
-        })
+        Arc::new(Self { epmd, port, home })
     }
 }

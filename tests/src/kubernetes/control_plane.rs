@@ -10,7 +10,7 @@ const CONTROLLERS: &str = "namespace,garbagecollector,serviceaccount,clusterrole
 
 /// A cluster with nothing installed.
 pub struct ControlPlane {
-    _processes: [Process; 3],
+    processes: [Process; 3],
     cluster: Cluster,
     _folder: TempDir,
 }
@@ -121,10 +121,15 @@ impl ControlPlane {
             .wait_until("it acts", async || answers(accounts, "default").await)
             .await;
         Self {
-            _processes: [controllers, api_server, etcd],
+            processes: [controllers, api_server, etcd],
             cluster,
             _folder: folder,
         }
+    }
+
+    /// Its programs, each after those that it needs.
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.iter().rev()
     }
 
     /// The way in, as its administrator.

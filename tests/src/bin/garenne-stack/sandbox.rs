@@ -19,7 +19,7 @@ use kube::{Api, ResourceExt};
 pub const MANIFESTS: &str = "runtime/examples/manifests";
 
 pub struct Sandbox {
-    _operator: Operator,
+    operator: Operator,
     pub bindings: BindingFolder,
     pub broker: Broker,
     control_plane: ControlPlane,
@@ -41,7 +41,7 @@ impl Sandbox {
         chart.install(cluster).await;
         let operator = Operator::of_chart(cluster, &chart).await;
         let sandbox = Self {
-            _operator: operator,
+            operator,
             bindings: BindingFolder::empty(),
             broker,
             control_plane,
@@ -70,6 +70,15 @@ impl Sandbox {
 
     pub fn cluster(&self) -> &Cluster {
         self.control_plane.cluster()
+    }
+
+    /// Its servers, and last the operator, which ends by itself without them.
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        let servers = self
+            .control_plane
+            .processes()
+            .chain(self.broker.processes());
+        servers.chain([&*self.operator])
     }
 
     /// A kubectl command line, whose words hold no space, and may stand in single quotes.
