@@ -10,6 +10,7 @@ mod kustomize;
 mod monitoring;
 mod operator;
 mod ordering;
+mod playground;
 mod plugin;
 mod postgres;
 mod runtime;

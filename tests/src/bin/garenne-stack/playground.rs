@@ -1,8 +1,9 @@
 //! `make playground`: the demo's sandbox, left to the user.
 
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{collections::BTreeMap, fs, process::ExitCode, time::Duration};
 
-use garenne_tests::root;
+use garenne_tests::{Process, root};
+use tokio::time::{sleep, timeout};
 
 use crate::{
     incident::{self, NAMESPACE},
@@ -10,7 +11,10 @@ use crate::{
     sandbox::{MANIFESTS, Sandbox, narrate, program_folders},
 };
 
-pub async fn serve() -> ! {
+const LAST_LINES: usize = 10;
+
+/// Runs until one of its processes dies.
+pub async fn serve() -> ExitCode {
     let sandbox = Sandbox::start().await;
     narrate("A shop has an incident: a warehouse that was down, a typo, and some poison.");
     let _incident = incident::seed(&sandbox).await;
@@ -51,9 +55,27 @@ docs/tutorial.md writes one. RabbitMQ's console is at {} (guest, guest).",
         word(&script),
         sandbox.broker.management().url(),
     );
+    let dead = until_one_dies(&sandbox).await;
+    let output = dead.output();
+    let lines = Vec::from_iter(output.lines());
+    let last = &lines[lines.len().saturating_sub(LAST_LINES)..];
+    eprintln!(
+        "\nThe playground ends, as {} has died. Its last lines:\n{}",
+        dead.name(),
+        last.join("\n")
+    );
+    ExitCode::FAILURE
+}
+
+/// Does the kubelet's part meanwhile.
+async fn until_one_dies(sandbox: &Sandbox) -> &Process {
     let mut mounted = BTreeMap::new();
     loop {
-        sandbox.mount_bindings(&mut mounted).await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        if let Some(dead) = sandbox.processes().find(|process| !process.is_running()) {
+            return dead;
+        }
+        // Without etcd, the API server gives no answer.
+        let _ = timeout(Duration::from_secs(5), sandbox.mount_bindings(&mut mounted)).await;
+        sleep(Duration::from_secs(1)).await;
     }
 }
