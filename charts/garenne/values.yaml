@@ -49,7 +49,8 @@ podDisruptionBudget:
 
 resources:
   requests:
-    cpu: 20m
+    # What it uses while it brings hundreds of consumers up. At rest it needs far less.
+    cpu: 100m
     memory: 64Mi
   limits:
     memory: 256Mi

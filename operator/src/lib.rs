@@ -24,6 +24,7 @@ use kube::{Api, Client};
 pub use settings::Settings;
 use tokio::{
     net::TcpListener,
+    runtime::{Builder, Handle},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -36,18 +37,38 @@ use crate::{
 };
 
 /// Runs until SIGTERM or SIGINT. It fails when it loses its Lease, and the process must then end.
+///
+/// The caller's runtime keeps the Lease, and does nothing else. Reconciles, watches and probes have
+/// a thread of their own, so that a renewal never waits behind them.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     start_logging(settings.log_format);
+    // One thread does for thousands of consumers, and each further one has a heap of its own.
+    let work = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
+    let ended = operate(settings, work.handle()).await;
+    work.shutdown_background();
+    ended
+}
+
+async fn operate(settings: Settings, work: &Handle) -> anyhow::Result<()> {
     #[expect(deprecated, reason = "ring is the workspace's one TLS provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let client = Client::try_default()
-        .await
-        .context("found no cluster: set KUBECONFIG, or run in a pod")?;
+    // A client's connections, and a listener, belong to the runtime that makes them.
+    let no_cluster = "found no cluster: set KUBECONFIG, or run in a pod";
+    let lease_client = Client::try_default().await.context(no_cluster)?;
+    let client = work
+        .spawn(Client::try_default())
+        .await?
+        .context(no_cluster)?;
     let listen = settings.listen;
-    let listener = TcpListener::bind(&probes::addresses(listen)[..])
-        .await
+    let bind = async move { TcpListener::bind(&probes::addresses(listen)[..]).await };
+    let listener = work
+        .spawn(bind)
+        .await?
         .with_context(|| format!("cannot listen on {listen}: choose another --listen"))?;
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
     let identity = format!("{host}_{:08x}", fastrand::u32(..));
@@ -57,14 +78,14 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let metrics = Arc::new(Metrics::new());
     let ready = CancellationToken::new();
     let router = probes::router(metrics.clone(), ready.clone());
-    tokio::spawn(axum::serve(listener, router).into_future());
+    work.spawn(axum::serve(listener, router).into_future());
 
     let namespace = settings.leader_election_namespace.as_deref();
     let namespace = namespace.unwrap_or(client.default_namespace());
-    let leases = Api::namespaced(client.clone(), namespace);
+    let leases = Api::namespaced(lease_client, namespace);
     let mut election = Election::new(leases, &settings.lease_name, &identity);
     let kubernetes = Kubernetes::new(client, identity);
-    let controller = Controller::new(&settings, kubernetes, metrics.clone());
+    let controller = Arc::new(Controller::new(&settings, kubernetes, metrics.clone()));
 
     let mut is_leader = false;
     let lead = async {
@@ -73,15 +94,12 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         tracing::info!("leading");
         is_leader = true;
         metrics.set_leader();
-        let start = async {
+        let (controller, ready) = (controller.clone(), ready.clone());
+        work.spawn(async move {
             controller.start().await;
             ready.cancel();
-            std::future::pending().await
-        };
-        tokio::select! {
-            () = start => {}
-            () = election.renew(acquired) => {}
-        }
+        });
+        election.renew(acquired).await;
     };
     let lost_lease = tokio::select! {
         () = lead => true,

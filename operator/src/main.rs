@@ -6,8 +6,8 @@ use clap::Parser;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-// One thread does for thousands of consumers, and each further one has a heap of its own.
-#[tokio::main(worker_threads = 1)]
+// This thread only keeps the Lease.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     garenne_operator::run(garenne_operator::Settings::parse()).await
 }

@@ -1,6 +1,7 @@
 //! The operator as a process: its Lease, its reach, its logs and what it costs.
 
 use std::{
+    io::Write,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -10,7 +11,8 @@ use std::{
 
 use futures::future::join_all;
 use garenne_tests::{
-    Cluster, Namespace, Operator, Relay, Vhost, binary, consistently, eventually, run,
+    Cluster, Namespace, Operator, Process, Relay, Vhost, binary, consistently, eventually,
+    free_port, http, run,
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
@@ -78,6 +80,45 @@ async fn a_leader_that_is_cut_off_from_the_api_server_stops_before_another_leads
         &leader.wait().await.failure(),
         &["could not renew the Lease"],
     );
+}
+
+#[tokio::test]
+async fn the_lease_is_renewed_while_a_reconcile_holds_its_thread() {
+    let home = Namespace::new().await;
+    let (log, mut log_input) = std::io::pipe().unwrap();
+    let port = free_port();
+    let mut command = Cluster::shared().configure(binary("garenne-operator"));
+    command
+        .env("GARENNE_NAMESPACES", home.name())
+        .env("GARENNE_LEASE_NAME", home.name())
+        .env("GARENNE_LEADER_ELECTION_NAMESPACE", Operator::NAMESPACE)
+        .arg(format!("--listen=127.0.0.1:{port}"))
+        .stdout(log_input.try_clone().unwrap());
+    let operator = Process::spawn_uncaptured(&mut command);
+    let answers = async |path: &str| {
+        let request = http().get(format!("http://127.0.0.1:{port}{path}"));
+        let answer = request.timeout(Duration::from_secs(2)).send().await;
+        answer.is_ok_and(|answer| answer.status().is_success())
+    };
+    operator
+        .wait_until("it leads", async || answers("/readyz").await)
+        .await;
+
+    // Nobody reads its log, so the next reconcile that writes a line stops in the middle.
+    std::thread::spawn(move || while log_input.write_all(b"\n").is_ok() {});
+    let vhost = Vhost::new().await;
+    home.apply_exchange("events", &vhost, json!({})).await;
+    eventually("it is stuck", async || !answers("/healthz").await).await;
+    let leases = Api::<Lease>::namespaced(home.cluster().client(), Operator::NAMESPACE);
+    let renewed = async || leases.get(home.name()).await.unwrap().spec?.renew_time;
+    for _ in 0..2 {
+        let before = renewed().await;
+        operator
+            .wait_until("it renews", async || renewed().await != before)
+            .await;
+    }
+    assert!(!answers("/healthz").await);
+    drop(log);
 }
 
 #[tokio::test]
