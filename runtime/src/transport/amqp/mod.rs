@@ -150,8 +150,14 @@ impl Connection for ConsumingConnection {
         prefetch: u16,
     ) -> BoxFuture<'a, Result<Arc<dyn Channel>, Error>> {
         Box::pin(async move {
+            let open = self.connection.opened().await;
             let channel =
                 AmqpChannel::open(&self.connection, queue, prefetch, self.deadline).await?;
+            // A refusal of the next channel would give back what this one has taken, as redelivered.
+            if let Some(proven_at) = open.proven_at {
+                let proven = tokio::time::sleep_until(proven_at);
+                open.replaced.run_until_cancelled(proven).await;
+            }
             Ok(Arc::new(channel) as Arc<dyn Channel>)
         })
     }

@@ -7,7 +7,10 @@ use std::{sync::Arc, time::Duration};
 use futures::StreamExt;
 use garenne_crds::topology::DesiredState;
 use lapin::{Connection, ConnectionProperties};
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
@@ -18,10 +21,17 @@ use super::{
 use crate::{
     backoff::Backoff,
     error::{Error, ErrorKind},
-    health::{HealthHandle, HealthRegistry},
+    health::{HealthHandle, HealthRegistry, is_refusal},
     tasks::{TaskGroup, changed},
     telemetry::metrics,
 };
+
+/// A login proves little: the broker may close the connection at its first channel, as it does at a
+/// channel limit. One that has lasted this long has got past that.
+const PROVEN_AFTER: Duration = Duration::from_secs(2);
+/// A refusal that ends a connection any sooner may come again, so the wait goes on growing.
+const REFUSAL_FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
+const CAUSE_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// What a connection is for. During an alarm the broker blocks one that publishes, and acks must go
 /// on then.
@@ -77,6 +87,8 @@ pub(super) struct OpenConnection {
     pub connection: Arc<Connection>,
     /// Cancelled when it is lost, or another takes its place.
     pub replaced: CancellationToken,
+    /// If the last connection was refused, the time by which this one has got past that.
+    pub proven_at: Option<Instant>,
 }
 
 impl OpenConnection {
@@ -176,6 +188,7 @@ impl Supervisor {
     async fn keep_connected(&mut self) {
         let mut backoff = self.options.backoff;
         let mut connected_before = false;
+        let mut was_refused = false;
         loop {
             let endpoint = self.target.endpoint.borrow_and_update().clone();
             let error = match self.connect(&endpoint).await {
@@ -185,10 +198,22 @@ impl Supervisor {
                         metrics::reconnected(self.role.as_str());
                     }
                     connected_before = true;
-                    backoff.reset();
-                    let Err(error) = self.monitor(Arc::new(connection), &endpoint).await else {
+                    let opened_at = Instant::now();
+                    let ended = self
+                        .monitor(Arc::new(connection), &endpoint, was_refused)
+                        .await;
+                    was_refused = ended.as_ref().is_err_and(is_refusal);
+                    let Err(error) = ended else {
+                        backoff.reset();
                         continue;
                     };
+                    let long_enough = match was_refused {
+                        true => REFUSAL_FORGOTTEN_AFTER,
+                        false => PROVEN_AFTER,
+                    };
+                    if opened_at.elapsed() > long_enough {
+                        backoff.reset();
+                    }
                     error.during(format_args!("lost the connection to {endpoint}"))
                 }
                 Err(error) => error,
@@ -224,23 +249,28 @@ impl Supervisor {
     }
 
     /// Fails when the connection is lost. `Ok` means that the binding names another broker or user.
+    /// If the last connection `was_refused`, health goes on saying so until this one has lasted.
     async fn monitor(
         &mut self,
         connection: Arc<Connection>,
         endpoint: &Endpoint,
+        mut was_refused: bool,
     ) -> Result<(), Error> {
         let mut events = std::pin::pin!(connection.events_listener());
-        self.health.up();
+        let proven_at = Instant::now() + PROVEN_AFTER;
+        if !was_refused {
+            self.health.up();
+        }
         let open = OpenConnection {
             connection: connection.clone(),
             replaced: CancellationToken::new(),
+            proven_at: was_refused.then_some(proven_at),
         };
         self.replace_state(State {
             open: Some(open),
             ..State::default()
         });
 
-        let mut cause = Error::new(ErrorKind::BrokerUnavailable, "it was closed");
         while connection.status().connected() {
             tokio::select! {
                 Some(event) = events.next() => match event {
@@ -251,7 +281,7 @@ impl Supervisor {
                     lapin::Event::ConnectionUnblocked => self.set_blocked(None),
                     // The errors of single channels come this way too.
                     lapin::Event::Error(error) if !connection.status().connected() => {
-                        cause = to_error(&error);
+                        return Err(to_error(&error));
                     }
                     _ => {}
                 },
@@ -266,11 +296,23 @@ impl Supervisor {
                         return Ok(());
                     }
                 }
+                () = tokio::time::sleep_until(proven_at), if was_refused => {
+                    was_refused = false;
+                    if !self.state.borrow().blocked {
+                        self.health.up();
+                    }
+                }
                 // Not every end of a connection comes with an event.
                 () = tokio::time::sleep(Duration::from_secs(1)) => {}
             }
         }
-        Err(cause)
+        // lapin changes the status first, and then announces the cause.
+        while let Ok(Some(event)) = tokio::time::timeout(CAUSE_TIMEOUT, events.next()).await {
+            if let lapin::Event::Error(error) = event {
+                return Err(to_error(&error));
+            }
+        }
+        Err(Error::new(ErrorKind::BrokerUnavailable, "it was closed"))
     }
 
     fn set_blocked(&self, problem: Option<Error>) {

@@ -1,10 +1,12 @@
 //! Logging in: odd names, wrong passwords, TLS.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use garenne::{ErrorKind, Handler};
-use garenne_tests::{Authority, Broker, Relay, Vhost, encode, eventually_eq, unique};
-use serde_json::json;
+use garenne::{Bus, ErrorKind, Event, Handler, Outcome};
+use garenne_tests::{
+    Authority, Broker, Relay, Vhost, consistently, encode, eventually, eventually_eq, unique,
+};
+use serde_json::{Value, json};
 
 use super::rig::*;
 
@@ -82,12 +84,95 @@ async fn attempts_to_connect_slow_down() {
         .builder()
         .url(rig.vhost.url_via(relay.port()))
         .backoff(Duration::from_millis(100), Duration::from_secs(30));
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     let _bus = builder.build().await.unwrap();
     // Two bindings, whose fifth tries come after three quarters of 100 + 200 + 400 + 800 ms at the
     // earliest.
-    garenne_tests::eventually("nine tries", async || relay.accepted() >= 9).await;
+    eventually("nine tries", async || relay.accepted() >= 9).await;
     assert!(start.elapsed() >= Duration::from_millis(1125));
+}
+
+/// A bus that logs in through the relay as a user who has no channel left, and the path of that
+/// limit. The broker counts channels late, so only a limit of 0 surely refuses.
+async fn limited_bus(rig: &Rig, relay: &Relay) -> (Bus, String) {
+    let user = unique("limited");
+    let management = rig.vhost.management();
+    let login = json!({"password": "pw", "tags": ""});
+    management.put(&format!("users/{user}"), login).await;
+    let permissions = json!({"configure": "", "write": ".*", "read": ".*"});
+    let path = rig.vhost.path("permissions", &user);
+    management.put(&path, permissions).await;
+    let path = format!("user-limits/{user}/max-channels");
+    management.put(&path, json!({"value": 0})).await;
+    let url = rig.vhost.url_via(relay.port());
+    let builder = rig
+        .builder()
+        .url(url.replace("guest:guest", &format!("{user}:pw")))
+        .backoff(Duration::from_millis(100), Duration::from_secs(30));
+    (builder.build().await.unwrap(), path)
+}
+
+/// Checks that `connections` log in ever more rarely, and that health says why all the while.
+async fn backs_off_and_names_the_limit(bus: &Bus, relay: &Relay, connections: usize) {
+    let names_it = async || {
+        let health = bus.health();
+        let mut problems = health.problems.iter().map(ToString::to_string);
+        !health.is_up() && problems.any(|it| it.contains("maximum allowed user limit"))
+    };
+    eventually("health names the limit", names_it).await;
+    let began = Instant::now();
+    consistently(2 * QUIET, "health names the limit", async || {
+        assert!(names_it().await, "{:?}", bus.health());
+        true
+    })
+    .await;
+    // Each wait is at least 75 ms, doubled for each before it.
+    let waits = (began.elapsed().as_millis() / 75).ilog2() as usize + 2;
+    let logins = relay.accepted();
+    assert!(logins <= connections * (waits + 3), "{logins} logins");
+}
+
+#[tokio::test]
+async fn a_consumer_over_a_channel_limit_backs_off_says_so_and_spoils_no_event() {
+    let mut events = vec![json!({"type": PLACED, "delivery": "AtMostOnce"})];
+    events.extend((0..5).map(|number| json!({"type": format!("other{number}")})));
+    let rig = Rig::new(json!({"events": events})).await;
+    let relay = Relay::to(rig.vhost.port()).await;
+    let (bus, limit) = limited_bus(&rig, &relay).await;
+    let handler = Handler::json("*", async |_: Event<Value>| Outcome::Ok(()));
+    let _running = bus
+        .consumer("billing")
+        .unwrap()
+        .with(handler)
+        .start()
+        .unwrap();
+    backs_off_and_names_the_limit(&bus, &relay, 3).await;
+
+    // Now the first channels open, and a later one ends their connection.
+    rig.place(0..20).await;
+    rig.vhost
+        .management()
+        .put(&limit, json!({"value": 5}))
+        .await;
+    let before = rig.failures.len();
+    eventually("it has tried", async || {
+        let mut since = rig.failures.all().into_iter().skip(before);
+        bus.health().is_up() || since.any(|it| it.to_string().contains("limit of (5)"))
+    })
+    .await;
+    rig.vhost.management().delete(&limit).await;
+    eventually("it is up", async || bus.health().is_up()).await;
+    rig.reports.reaches(20).await;
+    assert_eq!(rig.vhost.ready(DEAD).await, Some(0));
+}
+
+#[tokio::test]
+async fn a_publisher_over_a_channel_limit_backs_off_and_says_so() {
+    let rig = Rig::new(json!({})).await;
+    std::fs::remove_dir_all(rig.folder.path().join("billing")).unwrap();
+    let relay = Relay::to(rig.vhost.port()).await;
+    let (bus, _) = limited_bus(&rig, &relay).await;
+    backs_off_and_names_the_limit(&bus, &relay, 1).await;
 }
 
 #[tokio::test]
