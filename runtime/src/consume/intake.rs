@@ -7,23 +7,28 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
+    time::Duration,
 };
 
 use garenne_crds::TypeName;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    deliveries::Deliveries, pipeline::Pipeline, quarantine::Quarantine, queue_config::QueueConfig,
-    receive::Receiver,
+    deliveries::Deliveries, memory::Memory, pipeline::Pipeline, quarantine::Quarantine,
+    queue_config::QueueConfig, receive::Receiver,
 };
 use crate::{
     backoff::Backoff,
     config::LiveBinding,
     error::{Error, ErrorKind},
-    health::HealthHandle,
+    health::{HealthHandle, is_refusal},
     tasks::TaskGroup,
     transport::Connection,
 };
+
+/// A channel that has lasted this long starts the waits over, whatever ends it.
+const PROVEN_AFTER: Duration = Duration::from_secs(10);
 
 /// How the intakes of one subscription are stopped.
 #[derive(Default)]
@@ -41,7 +46,7 @@ pub(super) struct Intake {
     pub binding: LiveBinding,
     pub connection: Arc<dyn Connection>,
     pub pipeline: Arc<Pipeline>,
-
+    pub memory: Option<Arc<Memory>>,
     pub quarantine: Arc<Quarantine>,
     pub health: HealthHandle,
     pub backoff: Backoff,
@@ -122,6 +127,7 @@ impl Intake {
         let Some(channel) = group.stop.run_until_cancelled(open).await.transpose()? else {
             return Ok(());
         };
+        let opened_at = Instant::now();
         let stop = group.stop.child_token();
         self.pipeline.gate.configure(config);
         let mut deliveries = Deliveries::new(
@@ -130,6 +136,7 @@ impl Intake {
             config.clone(),
             stop.clone(),
         );
+        deliveries.memory = self.memory.clone();
         let mut receiver = Receiver {
             channel: &*channel,
             deliveries: &mut deliveries,
@@ -147,7 +154,10 @@ impl Intake {
             never = self.stop_when_outdated(config, replaced, &stop) => match never {},
             () = self.shutdown.abort.cancelled() => Ok(()),
         };
-        if receiver.consuming {
+        // A refusal may come just after consuming has begun, and again each time.
+        let is_refused_at_once =
+            received.as_ref().is_err_and(is_refusal) && opened_at.elapsed() < PROVEN_AFTER;
+        if receiver.consuming && !is_refused_at_once {
             backoff.reset();
         }
 
