@@ -148,6 +148,14 @@ impl BusBuilder {
         self
     }
 
+    /// Sets how many bytes the events over 64 KiB may have that are handled at once, by consumers
+    /// without `ordering`. Further ones wait in a nameless file in the temporary folder. By default
+    /// only `prefetch` limits them.
+    pub fn max_in_flight_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_in_flight_bytes = Some(bytes);
+        self
+    }
+
     /// Sets what becomes of an event that no queue takes, in place of the EventExchange's choice. In
     /// a pod, `Keep` works only where that is the EventExchange's choice too.
     pub fn on_unroutable(mut self, choice: OnUnroutable) -> Self {

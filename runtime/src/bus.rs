@@ -6,7 +6,7 @@ use garenne_crds::binding::{Binding, Kind};
 
 use crate::{
     config::{LiveBinding, Settings},
-    consume::{Consumer, Coverage, InFlight, Launcher, Quarantine, find_event},
+    consume::{Consumer, Coverage, InFlight, Launcher, Memory, Quarantine, find_event},
     error::{Error, ErrorKind},
     health::{Health, HealthRegistry, Status},
     hooks::Hooks,
@@ -41,6 +41,7 @@ pub(crate) struct Inner {
     pub health: HealthRegistry,
     quarantine: Arc<Quarantine>,
     in_flight: InFlight,
+    memory: Option<Arc<Memory>>,
     /// This machine's name, which in a pod is the pod's.
     host: Arc<str>,
     /// Subscriptions and outbox relays. They stop first, and can publish until they have.
@@ -63,6 +64,7 @@ impl Inner {
         let hooks = Arc::new(hooks);
         Self {
             resources: Vec::new(),
+            memory: settings.max_in_flight_bytes.map(Memory::new).map(Arc::new),
             settings,
             health: HealthRegistry::new(hooks.clone()),
             hooks,
@@ -176,6 +178,7 @@ impl Bus {
             quarantine: bus.quarantine.clone(),
             coverage: resource.coverage.clone(),
             in_flight: bus.in_flight.clone(),
+            memory: bus.memory.clone(),
             health: bus.health.clone(),
             hooks: bus.hooks.clone(),
             backoff: bus.settings.backoff,

@@ -59,7 +59,7 @@ mod transport;
 pub use builder::BusBuilder;
 pub use bus::Bus;
 pub use bytes::Bytes;
-pub use consume::{Consumer, Subscription};
+pub use consume::{Consumer, Subscription, reserve_for_result};
 pub use context::Context;
 pub use error::{Error, ErrorKind};
 pub use fate::{DeadReason, Fate};

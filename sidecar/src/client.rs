@@ -30,6 +30,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// attempt.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_HEAD_BYTES: usize = 64 << 10;
+/// The rest of a larger result is read only when there is memory for it.
+const LARGE_BODY_BYTES: usize = 64 << 10;
 const OPTIONAL_BODY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Client {
@@ -213,6 +215,11 @@ async fn read_body(mut body: Incoming, limit: usize, bytes: &mut Vec<u8>) -> hyp
         if bytes.len() > limit {
             bytes.truncate(limit);
             return Ok(Body::Part);
+        }
+        if bytes.len() > LARGE_BODY_BYTES {
+            let rest = hyper::body::Body::size_hint(&body).upper();
+            let whole = rest.and_then(|rest| usize::try_from(rest).ok()?.checked_add(bytes.len()));
+            garenne::reserve_for_result(whole.unwrap_or(limit).min(limit)).await;
         }
     }
     Ok(Body::Whole)

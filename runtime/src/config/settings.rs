@@ -15,6 +15,7 @@ pub(crate) struct Settings {
     pub publish_timeout: Duration,
     pub stop_timeout: Duration,
     pub max_event_size: usize,
+    pub max_in_flight_bytes: Option<usize>,
     pub on_unroutable: Option<OnUnroutable>,
 }
 
@@ -27,6 +28,7 @@ impl Default for Settings {
             publish_timeout: Duration::from_secs(10),
             stop_timeout: Duration::from_secs(25),
             max_event_size: 16 << 20,
+            max_in_flight_bytes: None,
             on_unroutable: None,
         }
     }

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    memory::Memory,
     pipeline::Pipeline,
     quarantine::Verdict,
     queue_config::QueueConfig,
@@ -29,6 +30,7 @@ pub(super) struct Deliveries {
     tasks: JoinSet<Result<u64, Interrupted>>,
     /// A task has ended with no tag. Only closing the channel gives its message back.
     panicked: bool,
+    pub memory: Option<Arc<Memory>>,
 }
 
 impl Deliveries {
@@ -44,6 +46,7 @@ impl Deliveries {
             runner: Arc::new(Runner::new(pipeline, config, stop)),
             tasks: JoinSet::new(),
             panicked: false,
+            memory: None,
         }
     }
 
@@ -57,6 +60,11 @@ impl Deliveries {
         let runner = self.runner.clone();
         // Here and not in the task, so that slots go in the order of arrival.
         let reservation = reservation.or_else(|| runner.try_reserve());
+        if let Some(memory) = self.memory.clone() {
+            let run = memory.run(runner, incoming, verdict, reservation);
+            self.tasks.spawn(run);
+            return;
+        }
         self.tasks.spawn(async move {
             runner.run(&mut incoming, verdict, reservation).await?;
             Ok(incoming.tag)

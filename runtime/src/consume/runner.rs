@@ -27,7 +27,7 @@ pub(super) struct Runner {
     pipeline: Arc<Pipeline>,
     config: Arc<QueueConfig>,
     /// No further message is taken from the channel.
-    stop: CancellationToken,
+    pub stop: CancellationToken,
     /// The broker has taken the channel's messages back.
     pub requeued: CancellationToken,
     pub awaiting: Awaiting,
@@ -149,7 +149,7 @@ impl Runner {
         }
     }
 
-    fn unless_requeued<T>(
+    pub fn unless_requeued<T>(
         &self,
         wait: impl Future<Output = T>,
     ) -> impl Future<Output = Result<T, Interrupted>> {

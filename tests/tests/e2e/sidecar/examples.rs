@@ -112,7 +112,12 @@ async fn the_component_gives_both_examples_a_restricted_sidecar_with_its_binding
         let hook = &pod["containers"][0]["lifecycle"]["preStop"]["httpGet"];
         assert_eq!(hook["path"], "/drained");
         assert_eq!(hook["port"], sidecar["ports"][0]["containerPort"]);
-        for volume in pod["volumes"].as_array().unwrap() {
+        let volumes = pod["volumes"].as_array().unwrap().iter();
+        let (scratch, secrets): (Vec<_>, Vec<_>) = volumes.partition(|it| it["secret"].is_null());
+        let mount = json!({"name": scratch[0]["name"], "mountPath": "/tmp"});
+        assert!(sidecar["volumeMounts"].as_array().unwrap().contains(&mount));
+        assert!(!secrets.is_empty());
+        for volume in secrets {
             let secret = volume["secret"]["secretName"].as_str().unwrap();
             eventually(&format!("{secret} is written"), async || {
                 namespace.secret(secret).await.is_some()
