@@ -93,7 +93,8 @@ async fn connect(settings: &Settings) -> Result<Bus, garenne::Error> {
     let mut builder = Bus::builder()
         .stop_timeout(settings.stop_timeout)
         .publish_timeout(settings.publish_timeout)
-        .max_event_size(settings.max_event_size);
+        .max_event_size(settings.max_event_size)
+        .max_in_flight_bytes(settings.max_in_flight_bytes);
     if let Some(path) = &settings.manifests {
         builder = builder.manifests(path);
     }

@@ -75,6 +75,15 @@ pub struct Settings {
         value_parser = RangedU64ValueParser::<usize>::new().range(1024..=LARGEST_EVENT)
     )]
     pub max_event_size: usize,
+    /// The most bytes of large events that are delivered at once. Others wait in a temporary file
+    #[arg(
+        long,
+        env = "GARENNE_MAX_IN_FLIGHT_BYTES",
+        value_name = "BYTES",
+        default_value_t = 32 << 20,
+        value_parser = RangedU64ValueParser::<usize>::new().range(1024..=u64::from(u32::MAX))
+    )]
+    pub max_in_flight_bytes: usize,
     /// How to write logs
     #[arg(
         long,

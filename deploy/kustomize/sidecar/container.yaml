@@ -27,6 +27,8 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: garenne}
             failureThreshold: 6
+          volumeMounts:
+            - {name: garenne-tmp, mountPath: /tmp}
           resources:
             requests: {cpu: 10m, memory: 32Mi}
             limits: {memory: 256Mi}
@@ -36,3 +38,6 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+      volumes:
+        # Large events wait here for their turn, so it must not be in memory.
+        - {name: garenne-tmp, emptyDir: {}}

@@ -143,7 +143,7 @@ async fn an_at_most_once_event_is_taken_only_for_a_running_application_and_never
 }
 
 /// An application that answers once the gate is open.
-async fn gated(port: u16, gate: &Gate) -> App {
+pub async fn gated(port: u16, gate: &Gate) -> App {
     let gate = gate.clone();
     App::start(port, move |post| {
         let passed = gate.pass();

@@ -6,6 +6,7 @@ mod delivering;
 mod examples;
 mod fixture;
 mod lifecycle;
+mod load;
 mod openapi;
 mod ordered;
 mod publishing;
