@@ -12,6 +12,7 @@ mod json;
 mod metadata;
 pub(crate) mod raw;
 pub(crate) mod time;
+pub(crate) mod unrouted;
 
 use bytes::Bytes;
 pub(crate) use encoded::{EncodedEvent, Payload, Unencoded};

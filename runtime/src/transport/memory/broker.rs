@@ -230,7 +230,9 @@ impl MemoryBroker {
                     replayed += 1;
                     // With no operator, a route is a queue's name.
                     let queue = letter.route_to_replay(replay.consumer, event);
-                    state.queue(queue).push(letter.copy_to_replay(""), None);
+                    state
+                        .queue(queue)
+                        .push(letter.copy_to_replay(event, ""), None);
                 } else {
                     state.queue(&event.dead_queue).push(letter.message, None);
                 }
