@@ -33,10 +33,12 @@ export function askToEdit(name, letter, caution, follow) {
     'The original is removed once the broker has this one, which says that you edited it.';
   const title = h('h2', {}, `Edit ${letter.summary.id}`);
   const head = h('header', {}, title, h('p', { class: 'muted' }, text));
-  const risk = letter.risk && notice('warn', 'Mind the risk', `The original is ${letter.risk}.`);
-  const isRisky = letter.summary.reason !== 'poison';
+  const takesRisks = h('input', { type: 'checkbox', change: check });
+  const why = h('p', {}, `The original is a letter ${letter.risk}.`);
+  const choice = h('label', {}, takesRisks, 'Run it again');
+  const risk = letter.isEditRisky && notice('warn', 'Mind the risk', why, choice);
   const foot = h('footer', {}, cancel, confirm);
-  const dialog = openDialog('Edit', head, isRisky && risk, caution, field, problem, foot);
+  const dialog = openDialog('Edit', head, risk, caution, field, problem, foot);
   dialog.classList.add('large');
   field.setSelectionRange(0, 0);
   field.scrollTop = 0;
@@ -49,7 +51,8 @@ export function askToEdit(name, letter, caution, follow) {
   function check() {
     const error = wasJson ? jsonError(field.value) : null;
     replace(problem, error && h('small', { class: 'dead' }, `No longer JSON: ${error}`));
-    confirm.disabled = error !== null || field.value === original;
+    const isAllowed = !letter.isEditRisky || takesRisks.checked;
+    confirm.disabled = error !== null || field.value === original || !isAllowed;
   }
 
   async function send() {
@@ -58,8 +61,9 @@ export function askToEdit(name, letter, caution, follow) {
     field.readOnly = true;
     replace(problem, h('small', {}, 'Finding the letter in its queue…'));
     const { takenAt, number } = letter;
+    const edit = { takenAt, number, body: field.value, takesRisks: takesRisks.checked };
     try {
-      const job = await follow(await call('edit', { ...name, takenAt, number, body: field.value }));
+      const job = await follow(await call('edit', { ...name, ...edit }));
       if (job.settled === 0) {
         throw new Error(job.error ?? 'it was cancelled');
       }
@@ -67,7 +71,7 @@ export function askToEdit(name, letter, caution, follow) {
     } catch (error) {
       replace(problem, notice('bad', 'It was not replayed', explain(error)));
     }
-    confirm.disabled = false;
+    confirm.disabled = letter.isEditRisky && !takesRisks.checked;
     cancel.disabled = false;
     field.readOnly = false;
   }

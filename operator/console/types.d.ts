@@ -92,6 +92,7 @@ export interface Page {
 export interface Letter extends Listed {
   takenAt: string;
   risk: string | null;
+  isEditRisky: boolean;
   about: {
     errorMessage: string | null;
     tenant: string | null;
@@ -141,7 +142,7 @@ export interface Calls {
   letter: [Name & { key: string }, Letter | null];
   preview: [Chosen & { takesRisks: boolean }, Preview];
   settle: [Chosen & { takesRisks: boolean; count: number; rate: string | null }, Job];
-  edit: [Name & { takenAt: string; number: number; body: string }, Job];
+  edit: [Name & { takenAt: string; number: number; body: string; takesRisks: boolean }, Job];
 }
 
 export type Tone = 'bad' | 'warn' | 'info' | 'good';

@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use garenne_crds::{Format, binding::Binding};
+use garenne_crds::{Format, OnUnroutable, binding::Binding, topology::keep_exchange};
 
 use crate::{
-    Draft, Error,
+    Draft, Error, ErrorKind,
     consume::decode_as,
     transport::{Outgoing, amqp::single},
 };
@@ -18,21 +18,29 @@ pub use crate::{
     },
     transport::amqp::{
         convert::read_properties,
-        dead_letters::{Disposition, OtherReaders, Scan, peek, read_notices},
+        dead_letters::{DeadQueue, Disposition, OtherReaders, Scan, peek, read_notices},
         declare::{field_table, queue_arguments},
         endpoint::Endpoint,
         sanitize::sanitize,
     },
 };
 
-/// Publishes an event of a type that the binding lists, and gives its id once the broker has it.
-/// That no queue takes it is an error.
+/// An event that the broker has.
+pub struct Published {
+    /// Its id.
+    pub id: String,
+    /// No queue took it, and it lies among the exchange's unrouted events.
+    pub is_kept: bool,
+}
+
+/// Publishes an event of a type that the binding lists. Unless the exchange keeps it, that no queue
+/// takes it is an error.
 pub async fn publish(
     connection: &single::Connection,
     binding: &Binding,
     draft: Draft,
     deadline: Duration,
-) -> Result<String, Error> {
+) -> Result<Published, Error> {
     let format = binding.formats.get(draft.event_type.as_str());
     let source = || format!("/{}/{}", binding.exchange, binding.name);
     let event = draft.encode(
@@ -46,8 +54,28 @@ pub async fn publish(
         mandatory: true,
         message: event.to_message()?,
     };
-    single::publish(connection, outgoing, deadline).await?;
-    Ok(event.metadata.id)
+    let sent = single::publish(connection, outgoing.clone(), deadline).await;
+    let is_returned = sent
+        .as_ref()
+        .is_err_and(|it| it.kind() == ErrorKind::UnroutableEvent);
+    let is_kept = is_returned && binding.on_unroutable == OnUnroutable::Keep;
+    if is_kept {
+        let exchange = keep_exchange(&binding.exchange);
+        let kept = single::publish(
+            connection,
+            Outgoing {
+                exchange,
+                ..outgoing
+            },
+            deadline,
+        )
+        .await;
+        kept.map_err(|error| error.during("no consumer takes it, and keeping it failed"))?;
+    } else {
+        sent?;
+    }
+    let id = event.metadata.id;
+    Ok(Published { id, is_kept })
 }
 
 /// What a handler would be given of a message, unless it is poison. `limit` is the most bytes that

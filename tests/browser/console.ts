@@ -114,13 +114,15 @@ const steps = {
     await sees('12345678901234567891', panel);
   },
 
-  async 'an invalid edit is refused and keeps its text'() {
+  async 'an edit of work that is done needs a tick, and an invalid one keeps its text'() {
     await page.keyboard.press('e');
     const field = dialog.getByRole('textbox');
     const original = await field.inputValue();
     await field.fill('{');
     await sees('No longer JSON', dialog);
     await field.fill(original.replace('occurredAt', 'when').replace('Frnace', 'France'));
+    assert(await dialog.getByRole('button', { name: 'Replay 1 edited letter' }).isDisabled());
+    await dialog.getByLabel('Run it again').check();
     await click(dialog, 'Replay 1 edited letter');
     await sees('occurredAt is missing', dialog);
   },

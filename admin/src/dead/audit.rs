@@ -7,7 +7,7 @@ use kube::{
     runtime::events::{Event, EventType, Recorder},
 };
 
-use super::{queues::Owner, selection::Selection, settle::Outcome};
+use super::{queues::DeadQueues, selection::Selection, settle::Outcome};
 use crate::{
     cluster::{Cluster, request},
     text::{count, escape},
@@ -46,14 +46,15 @@ impl Action {
 
 pub(super) async fn record(
     cluster: &Cluster,
-    owner: &Owner,
+    queues: &DeadQueues,
     action: Action,
     outcome: &Outcome,
     chosen_how: &str,
 ) -> Result<()> {
     let user = user_name(cluster).await;
-    let mut letters = count(outcome.counts.total(), "dead letter");
-    if owner.is_deleted {
+    let owner = &queues.owner;
+    let mut letters = count(outcome.counts.total(), queues.noun());
+    if queues.is_orphaned() {
         letters += &format!(" of the deleted consumer {}", owner.name);
     }
     if outcome.edited > 0 {

@@ -7,19 +7,24 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use garenne::{Bytes, internal::DeadLetter};
+use garenne::{
+    Bytes,
+    internal::{DeadLetter, ReplayRisk},
+};
 use garenne_crds::binding::EventBinding;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    audit::Action,
+    guard::{Guard, Skip},
     picked::{Fingerprint, Picked},
     queues::DeadQueues,
-    record::{Cause, Content},
+    record::Content,
     search::{Monitor, for_each},
-    selection::Selection,
-    settle::{Outcome, Skip},
+    selection::{Selection, is_same},
+    settle::Outcome,
 };
 
 /// The headers with `x-` that are the event's own. The others change as a letter is looked at.
@@ -61,9 +66,9 @@ struct Line {
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Matched {
-    /// The letters to replay, with their new bodies.
+    /// The letters of the lines, with their new bodies.
     pub picked: Picked,
-    /// The same in numbers.
+    /// What a replay of those would do.
     pub outcome: Outcome,
     /// The numbers of the lines whose letter is not dead.
     pub unmatched: Vec<usize>,
@@ -101,13 +106,34 @@ impl Import {
         Ok(Self(lines))
     }
 
+    /// Drops the lines with other ids than these, each of which must have one.
+    pub fn only(mut self, ids: &[String]) -> Result<Self> {
+        let is_named = |line: &Identity| ids.iter().any(|id| is_same(id, &line.id));
+        self.0.retain(|line, _| is_named(line));
+        for id in ids {
+            let is_there = self.0.keys().any(|line| is_same(id, &line.id));
+            ensure!(is_there, "no line has the id {id}");
+        }
+        Ok(self)
+    }
+
     /// Finds each line's letter, and fails if any change cannot be replayed. It moves nothing.
-    pub async fn find(mut self, queues: &DeadQueues, monitor: &impl Monitor) -> Result<Matched> {
+    /// `risk_taken` is as for [`Operation::taking`](super::Operation::taking).
+    pub async fn find(
+        mut self,
+        queues: &DeadQueues,
+        risk_taken: Option<ReplayRisk>,
+        monitor: &impl Monitor,
+    ) -> Result<Matched> {
         let mut matched = Matched::default();
+        let mut guard = Guard::new(queues);
         let visit = |event: &EventBinding, letter: &DeadLetter| {
             if let Some(line) = self.take(event, letter) {
                 let number = line.number;
-                let added = matched.add(event, letter, line);
+                let added = line.checked_body(event, letter).map(|body| {
+                    let verdict = guard.check(event, letter, body.is_some(), risk_taken);
+                    matched.add(event, letter, body, verdict);
+                });
                 added.with_context(|| format!("nothing was changed, because of line {number}"))?;
             }
             Ok(ControlFlow::Continue(()))
@@ -133,29 +159,41 @@ impl Import {
 }
 
 impl Matched {
-    fn add(&mut self, event: &EventBinding, letter: &DeadLetter, line: Line) -> Result<()> {
-        let fingerprint = Fingerprint::of(event, letter);
-        line.check_only_the_body_differs(&Content::new(letter))?;
-        match (line.new_body(letter)?, letter.risk(event)) {
-            (Some(body), _) => {
-                letter
-                    .edited(event, body.clone(), "")
-                    .map_err(|rule| anyhow!(rule))?;
-                self.picked.add_edited(fingerprint, body);
-                self.outcome.edited += 1;
+    /// The skipped letters are picked too, so that the replay treats and counts them as any other.
+    fn add(
+        &mut self,
+        event: &EventBinding,
+        letter: &DeadLetter,
+        body: Option<Bytes>,
+        verdict: Result<(), Skip>,
+    ) {
+        match verdict {
+            Ok(()) => {
+                self.outcome.add(Action::Replay, event, letter);
+                self.outcome.edited += u64::from(body.is_some());
             }
-            (None, None) => self.picked.add(fingerprint),
-            (None, Some(risk)) => {
-                *self.outcome.skipped.entry(Skip::Risky(risk)).or_default() += 1;
-                return Ok(());
-            }
+            Err(skip) => self.outcome.skip(skip),
         }
-        self.outcome.counts.add(Cause::new(event, letter));
-        Ok(())
+        let fingerprint = Fingerprint::of(event, letter);
+        match body {
+            Some(body) => self.picked.add_edited(fingerprint, body),
+            None => self.picked.add(fingerprint),
+        }
     }
 }
 
 impl Line {
+    /// Its body if that is new, and no poison.
+    fn checked_body(self, event: &EventBinding, letter: &DeadLetter) -> Result<Option<Bytes>> {
+        self.check_only_the_body_differs(&Content::new(letter))?;
+        let body = self.new_body(letter)?;
+        if let Some(body) = &body {
+            let edited = letter.edited(event, body.clone(), "");
+            edited.map_err(|rule| anyhow!(rule))?;
+        }
+        Ok(body)
+    }
+
     fn check_only_the_body_differs(&self, original: &Content) -> Result<()> {
         for (name, value) in self.properties.iter().flatten() {
             let is_same = name == "userId" || original.properties.get(&**name) == Some(value);

@@ -2,6 +2,7 @@
 
 mod audit;
 mod blocks;
+mod guard;
 mod import;
 mod orphans;
 mod pace;
@@ -13,9 +14,11 @@ mod search;
 mod selection;
 mod settle;
 mod snapshot;
+mod unrouted;
 
 pub use audit::Action;
 pub use blocks::for_each_with_blocks;
+pub use guard::Skip;
 pub use import::{Import, Matched};
 pub use pace::Pace;
 pub use peek::{Peek, Waiting};
@@ -24,5 +27,5 @@ pub use queues::{Access, DeadQueues, ReadLogin};
 pub use record::{Cause, Content, Counts, Details, Summary};
 pub use search::{Interrupted, MissingIds, Monitor, for_each};
 pub use selection::{Selection, parse_time};
-pub use settle::{Operation, Outcome, Skip};
+pub use settle::{Operation, Outcome};
 pub use snapshot::{Choice, Filter, Letter, Page, Plan, Snapshot};

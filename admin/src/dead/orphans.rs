@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use super::queues::{Owner, ReadLogin};
+use super::queues::{Owner, OwnerKind, ReadLogin};
 use crate::{
     cluster::{Cluster, request},
     status::DeletedConsumer,
@@ -53,7 +53,7 @@ pub(super) async fn find(
         object: exchange.object_ref(&()),
         name: deleted.name,
         dead: deleted.dead.unwrap_or(0),
-        is_deleted: true,
+        kind: OwnerKind::DeletedConsumer,
     };
     let endpoint = login(cluster, exchange, read_login).await.with_context(|| {
         let exchange = exchange.name_any();
@@ -62,7 +62,11 @@ pub(super) async fn find(
     Ok(Some((owner, binding, endpoint)))
 }
 
-async fn login(cluster: &Cluster, exchange: &EventExchange, read: ReadLogin) -> Result<Endpoint> {
+pub(super) async fn login(
+    cluster: &Cluster,
+    exchange: &EventExchange,
+    read: ReadLogin,
+) -> Result<Endpoint> {
     let secrets = Api::<Secret>::namespaced(cluster.client.clone(), &cluster.namespace);
     let broker = &exchange.spec.broker;
     let secret = request("read its Secret", secrets.get(&broker.secret_ref.name)).await?;

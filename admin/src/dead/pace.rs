@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     picked::{Fingerprint, Picked},
     queues::DeadQueues,
-    search::{Interrupted, Monitor, finish_scan, start_scan},
+    search::{Extent, Interrupted, Monitor, finish_scan, start_scan},
     selection::Selection,
     settle::Chooser,
 };
@@ -102,7 +102,7 @@ impl<M: Monitor, F: FnMut(&EventBinding, &DeadLetter)> Replay<'_, M, F> {
 
     /// Reads the whole queue, and replays until there is a reason to look. Gives whether there was.
     async fn pass(&mut self, event: &EventBinding, is_first: bool) -> Result<bool> {
-        let mut scan = start_scan(self.queues, event, self.monitor).await?;
+        let mut scan = start_scan(self.queues, event, Extent::Some, self.monitor).await?;
         let began = Instant::now();
         let mut is_cut = false;
         while !self.monitor.is_cancelled() {
@@ -122,8 +122,10 @@ impl<M: Monitor, F: FnMut(&EventBinding, &DeadLetter)> Replay<'_, M, F> {
                     must_wait = true;
                     return (Disposition::Postpone, None);
                 }
-                let Some(choice) = self.chooser.choose(event, letter) else {
-                    return (Disposition::Keep, None);
+                let choice = match self.chooser.choose(event, letter) {
+                    None => return (Disposition::Keep, None),
+                    Some(Disposition::KeepInDoubt) => return (Disposition::KeepInDoubt, None),
+                    Some(choice) => choice,
                 };
                 allowed -= 1;
                 let sent = match &choice {
@@ -137,7 +139,9 @@ impl<M: Monitor, F: FnMut(&EventBinding, &DeadLetter)> Replay<'_, M, F> {
             };
             for (letter, fingerprint) in &batch {
                 if let Some(fingerprint) = fingerprint {
-                    self.replayed.insert(fingerprint.content);
+                    if !letter.is_returned {
+                        self.replayed.insert(fingerprint.content);
+                    }
                     self.next_due += self.pace.rate.interval();
                     (self.on_replayed)(event, letter);
                 }
@@ -178,7 +182,7 @@ impl<M: Monitor, F: FnMut(&EventBinding, &DeadLetter)> Replay<'_, M, F> {
         let began = Instant::now();
         let mut last_code = None;
         for event in events {
-            let mut scan = start_scan(self.queues, event, self.monitor).await?;
+            let mut scan = start_scan(self.queues, event, Extent::Some, self.monitor).await?;
             while let Some(batch) = scan.next(|_| (Disposition::Keep, ())).await {
                 for (letter, ()) in batch {
                     let fingerprint = Fingerprint::of(event, &letter);

@@ -6,7 +6,10 @@ use std::{
     sync::LazyLock,
 };
 
-use garenne::{Bytes, internal::DeadLetter};
+use garenne::{
+    Bytes,
+    internal::{DeadLetter, ReplayRisk},
+};
 use garenne_crds::binding::EventBinding;
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -35,6 +38,8 @@ impl Fingerprint {
 pub struct Picked {
     times: HashMap<Fingerprint, u32>,
     bodies: HashMap<Fingerprint, Vec<Bytes>>,
+    /// The gravest risk of each letter that the user has seen and taken.
+    risks: HashMap<Fingerprint, ReplayRisk>,
     len: u64,
 }
 
@@ -49,6 +54,14 @@ impl Picked {
     pub fn add_edited(&mut self, letter: Fingerprint, body: Bytes) {
         self.add(letter);
         self.bodies.entry(letter).or_default().push(body);
+    }
+
+    pub(super) fn take_risk(&mut self, letter: Fingerprint, risk: ReplayRisk) {
+        self.risks.insert(letter, risk);
+    }
+
+    pub(super) fn risk_taken(&self, letter: Fingerprint) -> Option<ReplayRisk> {
+        self.risks.get(&letter).copied()
     }
 
     pub(super) fn len(&self) -> u64 {

@@ -1,13 +1,16 @@
 //! The dead queues of a consumer, and a connection that may read them.
 
-use anyhow::{Context, Result};
-use garenne::internal::{DeadLetter, Endpoint};
-use garenne_crds::binding::{Binding, ConsumerBinding, EventBinding, Kind, Unsupported};
+use anyhow::{Context, Result, ensure};
+use garenne::internal::{DeadLetter, DeadQueue, Endpoint};
+use garenne_crds::{
+    ExchangeName,
+    binding::{Binding, ConsumerBinding, EventBinding, Kind, Unsupported},
+};
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use kube::{Resource, ResourceExt};
 use lapin::Connection;
 
-use super::orphans;
+use super::{orphans, unrouted};
 use crate::{broker, cluster::Cluster};
 
 /// Reads the login of an EventExchange as the operator does: from its Secret, that of its CA, and
@@ -21,22 +24,30 @@ pub struct Access {
     pub url: Option<String>,
     /// Whether to read the letters that other readers leave, instead of waiting for them.
     pub ignores_other_readers: bool,
-    /// For the queues of a deleted consumer, which has no login any more.
+    /// For unrouted events, and for the queues of a deleted consumer, which has no login any more.
     pub read_login: ReadLogin,
 }
 
 /// The resource that answers for dead queues.
 pub(super) struct Owner {
-    /// The EventConsumer or, if that is deleted, the EventExchange.
+    /// The EventConsumer or, if there is none, the EventExchange.
     pub object: ObjectReference,
-    /// What commands call the consumer.
+    /// What commands call it.
     pub name: String,
     /// The dead letters in its status.
     pub dead: u64,
-    pub is_deleted: bool,
+    pub kind: OwnerKind,
 }
 
-/// The dead queues of one consumer.
+#[derive(PartialEq)]
+pub(super) enum OwnerKind {
+    Consumer,
+    DeletedConsumer,
+    /// The letters are the unrouted events of this exchange.
+    Exchange(ExchangeName),
+}
+
+/// The dead queues of one consumer, or the unrouted events of an exchange.
 pub struct DeadQueues {
     pub(super) owner: Owner,
     pub(super) binding: ConsumerBinding,
@@ -52,13 +63,35 @@ impl DeadQueues {
     /// Connects as the EventConsumer of this name or, for a deleted one, as the EventExchange of
     /// the namespace that lists its queues.
     pub async fn connect(cluster: &Cluster, consumer: &str, access: &Access) -> Result<Self> {
-        let (owner, binding, endpoint) = match of_consumer(cluster, consumer).await? {
+        ensure!(
+            unrouted::exchange_in(consumer).is_none(),
+            "this command takes a consumer: unrouted events can be listed, shown, exported, \
+             replayed and purged"
+        );
+        let found = match of_consumer(cluster, consumer).await? {
             Ok(found) => found,
             Err(absent) => {
                 let orphaned = orphans::find(cluster, consumer, access.read_login).await?;
                 orphaned.ok_or(absent)?
             }
         };
+        Self::log_in(cluster, found, access).await
+    }
+
+    /// As [`Self::connect`], or to the unrouted events of a `target` that is `eventexchange/NAME`.
+    pub async fn connect_to_any(cluster: &Cluster, target: &str, access: &Access) -> Result<Self> {
+        let Some(exchange) = unrouted::exchange_in(target) else {
+            return Self::connect(cluster, target, access).await;
+        };
+        let found = unrouted::find(cluster, exchange, access.read_login).await?;
+        Self::log_in(cluster, found, access).await
+    }
+
+    async fn log_in(
+        cluster: &Cluster,
+        (owner, binding, endpoint): (Owner, Binding, Endpoint),
+        access: &Access,
+    ) -> Result<Self> {
         let consumer = binding.consumer.context("its binding is a publisher's")?;
         Ok(Self {
             owner,
@@ -70,14 +103,40 @@ impl DeadQueues {
         })
     }
 
-    /// The name of the EventConsumer.
+    /// The name of the EventConsumer, or `eventexchange/NAME`.
     pub fn resource_name(&self) -> &str {
         &self.owner.name
     }
 
     /// Whether the consumer is deleted, so that nothing would take a replay.
     pub fn is_orphaned(&self) -> bool {
-        self.owner.is_deleted
+        self.owner.kind == OwnerKind::DeletedConsumer
+    }
+
+    /// Whether the letters are an exchange's unrouted events.
+    pub fn is_unrouted(&self) -> bool {
+        matches!(self.owner.kind, OwnerKind::Exchange(_))
+    }
+
+    /// What one of its letters is called.
+    pub fn noun(&self) -> &'static str {
+        match self.is_unrouted() {
+            true => "unrouted event",
+            false => "dead letter",
+        }
+    }
+
+    /// The queue of an entry.
+    pub(super) fn queue<'a>(&'a self, event: &'a EventBinding) -> DeadQueue<'a> {
+        let unrouted_of = match &self.owner.kind {
+            OwnerKind::Exchange(exchange) => Some(exchange.as_str()),
+            OwnerKind::Consumer | OwnerKind::DeletedConsumer => None,
+        };
+        DeadQueue {
+            consumer: &self.binding,
+            event,
+            unrouted_of,
+        }
     }
 
     /// Whether the consumer keeps an order, which a replay cannot.
@@ -113,7 +172,7 @@ async fn of_consumer(cluster: &Cluster, name: &str) -> Result<Result<(Owner, Bin
         object: resource.object_ref(&()),
         name: resource.name_any(),
         dead: status.and_then(|status| status.counts.dead).unwrap_or(0),
-        is_deleted: false,
+        kind: OwnerKind::Consumer,
     };
     let was_served = status.is_some_and(|status| status.binding.is_some());
     let (binding, endpoint) = match broker::read_binding(cluster, Kind::Consumer, &owner.name).await

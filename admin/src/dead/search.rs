@@ -3,11 +3,14 @@
 use std::{collections::BTreeSet, fmt, ops::ControlFlow};
 
 use anyhow::{Result, anyhow, bail};
-use garenne::internal::{DeadLetter, Disposition, OtherReaders, Scan};
+use garenne::{
+    ErrorKind,
+    internal::{DeadLetter, Disposition, OtherReaders, Scan},
+};
 use garenne_crds::binding::EventBinding;
 
 use super::{
-    queues::DeadQueues,
+    queues::{DeadQueues, OwnerKind},
     selection::{Selection, is_same},
 };
 use crate::broker::TIMEOUT;
@@ -79,6 +82,7 @@ pub async fn for_each(
     search(
         queues,
         selection,
+        Extent::Some,
         monitor,
         |_, _| Some(Disposition::Keep),
         visit,
@@ -86,11 +90,20 @@ pub async fn for_each(
     .await
 }
 
+/// How many of a queue's letters a scan removes without a copy.
+#[derive(Clone, Copy)]
+pub(super) enum Extent {
+    Some,
+    All,
+}
+
 /// Does with each selected letter what `choose` says, and then shows it to `visit`. A letter for
-/// which `choose` returns `None` is skipped, and does not count towards the selection's limit.
-pub async fn search(
+/// which `choose` returns `None`, or which it keeps in doubt, is skipped, and does not count towards
+/// the selection's limit.
+pub(super) async fn search(
     queues: &DeadQueues,
     selection: &Selection,
+    extent: Extent,
     monitor: &impl Monitor,
     mut choose: impl FnMut(&EventBinding, &DeadLetter) -> Option<Disposition>,
     mut visit: impl FnMut(&EventBinding, &DeadLetter) -> Result<ControlFlow<()>>,
@@ -105,7 +118,7 @@ pub async fn search(
         if wanted == 0 {
             break;
         }
-        let mut scan = start_scan(queues, event, monitor).await?;
+        let mut scan = start_scan(queues, event, extent, monitor).await?;
         let mut visited = Ok(ControlFlow::Continue(()));
         let mut done = 0;
         // A scan that has begun is finished, so that the queue keeps its order.
@@ -117,7 +130,7 @@ pub async fn search(
                 }
                 missing.retain(|id| !is_same(id, &letter.id));
                 let choice = choose(event, letter);
-                let is_chosen = choice.is_some();
+                let is_chosen = !matches!(choice, None | Some(Disposition::KeepInDoubt));
                 wanted -= u64::from(is_chosen);
                 (choice.unwrap_or(Disposition::Keep), is_chosen)
             };
@@ -144,7 +157,10 @@ pub async fn search(
     let counted = queues.owner.dead;
     if !found_any && counted > 0 && selection.types.is_empty() {
         let why = "they left in the last few seconds, or another command or client holds them";
-        monitor.notify(&format!("note: the status says DEAD {counted}: {why}"));
+        monitor.notify(&format!(
+            "note: the status says {}: {why}",
+            status_count(queues)
+        ));
     }
     if wanted == 0 {
         missing.clear();
@@ -155,6 +171,7 @@ pub async fn search(
 pub(super) async fn start_scan<'a>(
     queues: &'a DeadQueues,
     event: &'a EventBinding,
+    extent: Extent,
     monitor: &impl Monitor,
 ) -> Result<Scan<'a>> {
     let mut has_waited = false;
@@ -172,16 +189,34 @@ pub(super) async fn start_scan<'a>(
     } else {
         OtherReaders::Wait(keep_waiting)
     };
-    match Scan::start(&queues.connection, &queues.binding, event, TIMEOUT, others).await {
+    let (connection, queue) = (&queues.connection, queues.queue(event));
+    let started = match extent {
+        Extent::Some => Scan::start(connection, queue, TIMEOUT, others).await,
+        Extent::All => Scan::start_to_empty(connection, queue, TIMEOUT, others).await,
+    };
+    match started {
         Ok(scan) => Ok(scan),
         Err(_) if monitor.is_cancelled() => bail!(Interrupted),
         Err(error) if has_waited => bail!(
-            "{error}\nMeanwhile the status says DEAD {}, and --ignore-other-readers reads those \
-             that nobody holds.",
-            queues.owner.dead
+            "{error}\nMeanwhile the status says {}, and --ignore-other-readers reads those that \
+             nobody holds.",
+            status_count(queues)
+        ),
+        Err(error) if queues.is_unrouted() && error.kind() == ErrorKind::Amqp(404) => bail!(
+            "{} has no queue of unrouted events: the operator makes one under `onUnroutable: Keep`",
+            queues.resource_name()
         ),
         Err(error) => Err(error.into()),
     }
+}
+
+fn status_count(queues: &DeadQueues) -> String {
+    let column = if queues.is_unrouted() {
+        "UNROUTED"
+    } else {
+        "DEAD"
+    };
+    format!("{column} {}", queues.owner.dead)
 }
 
 pub(super) async fn finish_scan(queues: &DeadQueues, scan: Scan<'_>) -> Result<()> {
@@ -190,10 +225,9 @@ pub(super) async fn finish_scan(queues: &DeadQueues, scan: Scan<'_>) -> Result<(
         anyhow!(
             "{error}\nThe letters that did not move stay dead. \
              See `kubectl garenne status {}-n {}`.",
-            if owner.is_deleted {
-                String::new()
-            } else {
-                format!("{} ", owner.name)
+            match owner.kind {
+                OwnerKind::Consumer => format!("{} ", owner.name),
+                OwnerKind::DeletedConsumer | OwnerKind::Exchange(_) => String::new(),
             },
             owner.object.namespace.as_deref().unwrap_or_default()
         )

@@ -9,7 +9,7 @@ use super::queues::DeadQueues;
 use crate::text::escape;
 
 /// A letter must match every filter that is set, by any of its values.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Selection {
     /// Event types, or wildcards.
     pub types: Vec<String>,

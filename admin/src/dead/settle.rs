@@ -1,10 +1,6 @@
 //! Replaying and purging, with a preview for the user to confirm.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fmt,
-    ops::ControlFlow,
-};
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use anyhow::{Result, ensure};
 use garenne::internal::{DeadLetter, Disposition, ReplayRisk};
@@ -13,11 +9,12 @@ use garenne_crds::{Delivery, binding::EventBinding};
 use super::{
     audit::{self, Action},
     blocks,
+    guard::{Guard, Skip},
     pace::{self, Pace},
     picked::{Fingerprint, Picked},
     queues::DeadQueues,
     record::{Cause, Counts},
-    search::{MissingIds, Monitor, search},
+    search::{Extent, MissingIds, Monitor, search},
     selection::Selection,
 };
 use crate::cluster::Cluster;
@@ -29,8 +26,8 @@ pub struct Operation<'a> {
     selection: &'a Selection,
     /// If set, no other letter is taken.
     picked: Option<Picked>,
-    /// Whether the user has named each letter, and so takes the risks of its replay.
-    is_named: bool,
+    /// The gravest risk that the user takes for any of its letters.
+    risk_taken: Option<ReplayRisk>,
     pace: Option<Pace>,
     /// What its Kubernetes Event says of how the letters were chosen.
     chosen_how: String,
@@ -45,34 +42,19 @@ pub struct Outcome {
     pub counts: Counts,
     /// How many of them had a new body.
     pub edited: u64,
+    /// How many of them an earlier replay may have sent, so that they went marked as resends.
+    pub resent: u64,
     /// The selected letters that it left, by reason.
     pub skipped: BTreeMap<Skip, u64>,
-}
-
-/// Why a replay leaves a selected letter in its queue.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Skip {
-    /// Replaying it may do harm, and it was not selected by id.
-    Risky(ReplayRisk),
-    /// A crash can leave two dead letters of one AtMostOnce event, which must be replayed once.
-    Duplicate,
-    /// Its new body breaks this rule.
-    BadEdit(String),
-    /// Its id is in `ordering.skip`, so it would be dead again at once.
-    Listed,
 }
 
 /// Decides on each selected letter of one run.
 pub(super) struct Chooser {
     action: Action,
-    is_named: bool,
+    guard: Guard,
+    risk_taken: Option<ReplayRisk>,
     editor: String,
-    /// The consumer's `ordering.skip`.
-    listed_ids: Vec<String>,
     pub picked: Option<Picked>,
-    /// The type and id of each AtMostOnce letter that it has replayed.
-    replayed_ids: HashSet<(String, String)>,
     skipped: BTreeMap<Skip, u64>,
 }
 
@@ -89,20 +71,27 @@ impl<'a> Operation<'a> {
             action,
             selection,
             picked: None,
-            is_named: !selection.ids.is_empty(),
+            risk_taken: None,
             pace: None,
             has_warned: false,
             chosen_how: audit::flags(selection),
         })
     }
 
-    /// Limits it to letters that the user has seen. `is_named` is as if each were selected by id.
-    pub fn only(self, picked: Picked, is_named: bool) -> Self {
-        Self {
-            picked: Some(picked),
-            is_named,
-            ..self
-        }
+    /// Limits it to letters that the user has seen.
+    pub fn only(self, picked: Picked) -> Self {
+        let picked = Some(picked);
+        Self { picked, ..self }
+    }
+
+    /// Lets a replay take letters with this risk, or a lesser one. The user must have named them.
+    pub fn taking(self, risk_taken: Option<ReplayRisk>) -> Self {
+        Self { risk_taken, ..self }
+    }
+
+    /// Why it would leave this letter where it is, even with another body.
+    pub fn check_edit(&self, event: &EventBinding, letter: &DeadLetter) -> Result<(), Skip> {
+        Guard::new(self.queues).check(event, letter, true, self.risk_taken)
     }
 
     /// Slows a replay down, and has it watch for letters that die again.
@@ -125,13 +114,17 @@ impl<'a> Operation<'a> {
         let mut seen = Picked::default();
         let choose = |event: &EventBinding, letter: &DeadLetter| {
             seen.add(Fingerprint::of(event, letter));
-            chooser.choose(event, letter).map(|_| Disposition::Keep)
+            match chooser.choose(event, letter)? {
+                Disposition::KeepInDoubt => None,
+                _ => Some(Disposition::Keep),
+            }
         };
         let count = |event: &EventBinding, letter: &DeadLetter| {
-            outcome.counts.add(Cause::new(event, letter));
+            outcome.add(self.action, event, letter);
             Ok(ControlFlow::Continue(()))
         };
-        let missing = search(self.queues, self.selection, monitor, choose, count).await?;
+        let (queues, selection) = (self.queues, self.selection);
+        let missing = search(queues, selection, Extent::Some, monitor, choose, count).await?;
         outcome.skipped = chooser.skipped;
         self.picked = Some(seen);
         Ok((outcome, missing))
@@ -146,11 +139,16 @@ impl<'a> Operation<'a> {
     ) -> (Outcome, Result<MissingIds>) {
         let mut outcome = Outcome::default();
         let ended = self.run(cluster, monitor, &mut outcome).await;
-        let owner = &self.queues.owner;
         // Only a warning: the letters have moved, and a failure would invite moving others.
         if outcome.counts.total() > 0
-            && let Err(error) =
-                audit::record(cluster, owner, self.action, &outcome, &self.chosen_how).await
+            && let Err(error) = audit::record(
+                cluster,
+                self.queues,
+                self.action,
+                &outcome,
+                &self.chosen_how,
+            )
+            .await
         {
             monitor.notify(&format!("warning: {error}"));
         }
@@ -170,6 +168,11 @@ impl<'a> Operation<'a> {
             missing = self.preview(monitor).await?.1;
         }
         let picked = self.picked.take();
+        let is_everything = picked.is_none() && *self.selection == Selection::default();
+        let extent = match self.action {
+            Action::Purge if is_everything => Extent::All,
+            _ => Extent::Some,
+        };
         let edited = picked.as_ref().map(Picked::edited).unwrap_or_default();
         let editor = match edited.is_empty() {
             true => String::new(),
@@ -180,7 +183,7 @@ impl<'a> Operation<'a> {
             let is_edited = !edited.is_empty() && edited.contains(&Fingerprint::of(event, letter));
             outcome.edited += u64::from(is_edited);
             monitor.settled(event, letter);
-            outcome.counts.add(Cause::new(event, letter));
+            outcome.add(self.action, event, letter);
         };
         let ended = match self.pace {
             Some(pace) => {
@@ -201,10 +204,10 @@ impl<'a> Operation<'a> {
                     count(event, letter);
                     Ok(ControlFlow::Continue(()))
                 };
-                search(self.queues, self.selection, monitor, choose, visit).await
+                search(self.queues, self.selection, extent, monitor, choose, visit).await
             }
         };
-        outcome.skipped = chooser.skipped;
+        outcome.skipped.extend(chooser.skipped);
         ended
     }
 
@@ -223,80 +226,69 @@ impl<'a> Operation<'a> {
     }
 
     fn chooser(&self, picked: Option<Picked>, editor: String) -> Chooser {
-        let ordering = self.queues.binding.options.ordering.as_ref();
         Chooser {
-            listed_ids: ordering.map(|it| it.skip.clone()).unwrap_or_default(),
             action: self.action,
-            is_named: self.is_named,
+            guard: Guard::new(self.queues),
+            risk_taken: self.risk_taken,
             editor,
             picked,
-            replayed_ids: HashSet::new(),
             skipped: BTreeMap::new(),
         }
+    }
+}
+
+impl Outcome {
+    /// What to tell the user if some of the letters are resends.
+    pub fn resend_warning(&self) -> Option<String> {
+        (self.resent > 0).then(|| {
+            format!(
+                "warning: an earlier command broke off, and may have sent {} of them. Those go \
+                 marked as resends, which AtMostOnce consumers put into their dead queues unseen",
+                self.resent
+            )
+        })
+    }
+
+    pub(super) fn add(&mut self, action: Action, event: &EventBinding, letter: &DeadLetter) {
+        if letter.is_returned {
+            return self.skip(Skip::NoTaker);
+        }
+        self.counts.add(Cause::new(event, letter));
+        let is_resend = letter.is_in_doubt() && event.delivery != Delivery::AtMostOnce;
+        self.resent += u64::from(action == Action::Replay && is_resend);
+    }
+
+    pub(super) fn skip(&mut self, skip: Skip) {
+        *self.skipped.entry(skip).or_default() += 1;
     }
 }
 
 impl Chooser {
     /// `None` leaves the letter where it is.
     pub fn choose(&mut self, event: &EventBinding, letter: &DeadLetter) -> Option<Disposition> {
-        let body = match &mut self.picked {
-            Some(picked) => picked.take(Fingerprint::of(event, letter))?,
-            None => None,
-        };
+        let mut taken = self.risk_taken;
+        let mut body = None;
+        if let Some(picked) = &mut self.picked {
+            let fingerprint = Fingerprint::of(event, letter);
+            body = picked.take(fingerprint)?;
+            taken = taken.max(picked.risk_taken(fingerprint));
+        }
         if self.action == Action::Purge {
             return Some(Disposition::Discard);
         }
-        let choice = match (self.skip(event, letter), body) {
-            (Some(skip), _) => Err(skip),
-            (None, None) => Ok(Disposition::Replay),
-            (None, Some(body)) => match letter.edited(event, body, &self.editor) {
+        let checked = self.guard.check(event, letter, body.is_some(), taken);
+        let choice = checked.and_then(|()| match body {
+            None => Ok(Disposition::Replay),
+            Some(body) => match letter.edited(event, body, &self.editor) {
                 Ok(edited) => Ok(Disposition::ReplayAs(Box::new(edited))),
                 Err(rule) => Err(Skip::BadEdit(rule.into())),
             },
-        };
-        let skipped = |skip| *self.skipped.entry(skip).or_default() += 1;
-        choice.map_err(skipped).ok()
-    }
-
-    fn skip(&mut self, event: &EventBinding, letter: &DeadLetter) -> Option<Skip> {
-        if self.listed_ids.contains(&letter.id) {
-            return Some(Skip::Listed);
-        }
-        let risk = letter.risk(event)?;
-        if !self.is_named {
-            return Some(Skip::Risky(risk));
-        }
-        let identity = (letter.event_type(event).into(), letter.id.clone());
-        let is_duplicate =
-            event.delivery == Delivery::AtMostOnce && !self.replayed_ids.insert(identity);
-        is_duplicate.then_some(Skip::Duplicate)
-    }
-}
-
-impl Skip {
-    /// Its name in JSON.
-    pub fn key(&self) -> &'static str {
-        match self {
-            Self::Risky(ReplayRisk::Poison) => "poison",
-            Self::Risky(ReplayRisk::ResultUndelivered) => "resultUndelivered",
-            Self::Risky(ReplayRisk::AtMostOnce) => "atMostOnce",
-            Self::Duplicate => "duplicate",
-            Self::BadEdit(_) => "badEdit",
-            Self::Listed => "listedInSkip",
-        }
-    }
-}
-
-/// Follows "Skipped 3".
-impl fmt::Display for Skip {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Risky(risk) => risk.fmt(f),
-            Self::Duplicate => {
-                f.write_str("with the id of another AtMostOnce letter, which is replayed")
-            }
-            Self::Listed => f.write_str("whose id is still in spec.ordering.skip"),
-            Self::BadEdit(rule) => write!(f, "whose edit is no valid event: {rule}"),
-        }
+        });
+        choice.map(Some).unwrap_or_else(|skip| {
+            // Otherwise the same command would send its event a second time.
+            let is_twin = skip == Skip::Duplicate;
+            *self.skipped.entry(skip).or_default() += 1;
+            is_twin.then_some(Disposition::KeepInDoubt)
+        })
     }
 }

@@ -17,6 +17,8 @@ use super::{
 
 /// Marks the copies that one scan made, so that it knows them if they come round again.
 const SCAN_ID: &str = "x-garenne-walk";
+/// Marks a letter that a replay may have sent, and did not remove.
+const IN_DOUBT: &str = "x-garenne-in-doubt";
 /// Why the broker itself dead-lettered a message.
 const BROKER_REASON: &str = "x-last-death-reason";
 /// The most that a body is unpacked to: the default of the broker's `max_message_size`.
@@ -28,6 +30,8 @@ pub struct DeadLetter {
     pub id: String,
     /// The message.
     pub message: Message,
+    /// It is an unrouted event that a replay has just sent, and that still has no taker.
+    pub is_returned: bool,
 }
 
 /// What an event is searched by, beside its type and id.
@@ -40,7 +44,7 @@ pub struct Labels {
     pub correlation_id: Option<String>,
 }
 
-/// Why a replay leaves a letter alone unless it is named by its id.
+/// Why a replay leaves a letter alone unless the user takes the risk. The gravest is last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReplayRisk {
     /// No handler can read it, so it would only die again.
@@ -49,6 +53,8 @@ pub enum ReplayRisk {
     ResultUndelivered,
     /// Its work may have been done, and must not be done twice.
     AtMostOnce,
+    /// It is `AtMostOnce`, and an earlier replay may have sent it.
+    InDoubt,
 }
 
 impl fmt::Display for ReplayRisk {
@@ -57,6 +63,7 @@ impl fmt::Display for ReplayRisk {
             Self::Poison => "poison, which would only die again",
             Self::ResultUndelivered => "with an undelivered result, whose work is done already",
             Self::AtMostOnce => "of an AtMostOnce type, whose work may be done already",
+            Self::InDoubt => "of an AtMostOnce type, which an earlier replay may have sent already",
         })
     }
 }
@@ -65,7 +72,11 @@ impl DeadLetter {
     /// Reads a message of a dead queue.
     pub fn new(message: Message) -> Self {
         let id = id_of(&message);
-        Self { id, message }
+        Self {
+            id,
+            message,
+            is_returned: false,
+        }
     }
 
     /// Its body without gzip. A body that cannot be unpacked is given as it is.
@@ -167,13 +178,26 @@ impl DeadLetter {
             .or_else(|| self.dead_lettered_by_broker_at())
     }
 
-    /// What speaks against replaying it.
+    /// The gravest thing that speaks against replaying it.
     pub fn risk(&self, event: &EventBinding) -> Option<ReplayRisk> {
+        let is_at_most_once = event.delivery == Delivery::AtMostOnce;
         match &*self.reason() {
-            "poison" => Some(ReplayRisk::Poison),
+            _ if is_at_most_once && self.is_in_doubt() => Some(ReplayRisk::InDoubt),
             "result-undelivered" => Some(ReplayRisk::ResultUndelivered),
-            _ => (event.delivery == Delivery::AtMostOnce).then_some(ReplayRisk::AtMostOnce),
+            _ if is_at_most_once => Some(ReplayRisk::AtMostOnce),
+            "poison" => Some(ReplayRisk::Poison),
+            _ => None,
         }
+    }
+
+    /// Whether an earlier replay may have sent it.
+    pub fn is_in_doubt(&self) -> bool {
+        self.headers().get(IN_DOUBT).is_some()
+    }
+
+    pub(crate) fn put_in_doubt(&mut self) {
+        let all = &mut self.message.properties.headers;
+        all.insert(IN_DOUBT, HeaderValue::Bool(true));
     }
 
     /// How often a quorum queue has had it back.
@@ -216,15 +240,28 @@ impl DeadLetter {
     }
 
     /// A copy for the work queue, which starts at attempt 1.
-    pub(crate) fn copy_to_replay(&self, scan_id: &str) -> Message {
+    pub(crate) fn copy_to_replay(&self, event: &EventBinding, scan_id: &str) -> Message {
+        let mut properties = self.properties_to_send();
+        let all = &mut properties.headers;
+        all.insert(headers::ATTEMPT, HeaderValue::I32(1));
+        // Only a person's choice replays such a letter, and marked it would die again unseen.
+        if event.delivery == Delivery::AtMostOnce {
+            all.remove(headers::RESEND);
+        }
+        self.copy_with(properties, scan_id)
+    }
+
+    /// Those of an event again: with no failure, and marked if it may have been sent before.
+    pub(super) fn properties_to_send(&self) -> Properties {
         let mut properties = self.message.properties.for_copy();
-        for name in headers::OF_FAILURE {
-            properties.headers.remove(name);
+        let all = &mut properties.headers;
+        for name in headers::OF_FAILURE.into_iter().chain([IN_DOUBT, SCAN_ID]) {
+            all.remove(name);
+        }
+        if self.is_in_doubt() {
+            all.insert(headers::RESEND, HeaderValue::Bool(true));
         }
         properties
-            .headers
-            .insert(headers::ATTEMPT, HeaderValue::I32(1));
-        self.copy_with(properties, scan_id)
     }
 
     fn copy_with(&self, mut properties: Properties, scan_id: &str) -> Message {
@@ -276,7 +313,7 @@ impl DeadLetter {
     }
 }
 
-fn plain_body(message: &Message) -> Bytes {
+pub(super) fn plain_body(message: &Message) -> Bytes {
     let decoded = encoding::decode(message, LARGEST_BODY);
     decoded.map_or_else(|_| message.body.clone(), |decoded| decoded.body)
 }

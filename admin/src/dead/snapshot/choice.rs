@@ -55,6 +55,7 @@ impl Snapshot {
                 if !takes_risks {
                     continue;
                 }
+                plan.picked.take_risk(row.fingerprint, risk);
             }
             plan.picked.add(row.fingerprint);
             self.count(number, &mut plan);
@@ -63,10 +64,14 @@ impl Snapshot {
     }
 
     /// The replay of one letter with another body.
-    pub fn plan_edit(&self, number: usize, body: Bytes) -> Result<Plan> {
+    pub fn plan_edit(&self, number: usize, body: Bytes, takes_risks: bool) -> Result<Plan> {
         self.check_unsettled(number)?;
+        let row = &self.rows[number];
         let mut plan = Plan::default();
-        plan.picked.add_edited(self.rows[number].fingerprint, body);
+        plan.picked.add_edited(row.fingerprint, body);
+        if let Some(risk) = row.risk.filter(|_| takes_risks) {
+            plan.picked.take_risk(row.fingerprint, risk);
+        }
         self.count(number, &mut plan);
         Ok(plan)
     }

@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
+use garenne::internal::ReplayRisk;
 use jiff::Timestamp;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
@@ -66,6 +67,8 @@ pub struct Letter {
     about: Value,
     /// Why a replay may do harm.
     risk: Option<String>,
+    /// Whether that holds for a replay with another body too.
+    is_edit_risky: bool,
     body: Body,
 }
 
@@ -113,6 +116,7 @@ impl Snapshot {
             taken_at: self.taken_at,
             about: serde_json::from_slice(&self.store.read(row.about)?)?,
             risk: row.risk.map(|risk| risk.to_string()),
+            is_edit_risky: row.risk > Some(ReplayRisk::Poison),
             body: Body::new(&self.store.read(row.body)?),
             listed: self.listed(number)?,
         }))

@@ -51,8 +51,15 @@ impl Arguments {
     pub async fn run(self, cluster: &Cluster) -> Result<()> {
         let draft = self.draft()?;
         let url = self.url.as_deref();
-        let id = publish(cluster, &self.publisher, &self.event_type, draft, url).await?;
-        output::print(&format!("published {}\n", escape(&id)))
+        let event = publish(cluster, &self.publisher, &self.event_type, draft, url).await?;
+        if let Some((namespace, exchange)) = event.kept_by {
+            output::eprint(format_args!(
+                "warning: no consumer takes {}, so the event is kept: `kubectl garenne dead list \
+                 eventexchange/{exchange} -n {namespace}` shows it",
+                self.event_type
+            ));
+        }
+        output::print(&format!("published {}\n", escape(&event.id)))
     }
 
     fn draft(&self) -> Result<Draft> {

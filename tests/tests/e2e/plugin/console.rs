@@ -102,7 +102,9 @@ async fn an_incident_is_settled_in_a_browser() {
         .with("x-error-code", markup)
         .with(markup, markup);
     let misspelt = json!({"payload": {"country": "Frnace", "account": 12345678901234567891_u64}});
-    let misspelt = Letter::event("misspelt", misspelt).with("x-error-code", "UNKNOWN_COUNTRY");
+    let misspelt = Letter::event("misspelt", misspelt)
+        .with("x-error-code", "UNKNOWN_COUNTRY")
+        .with("x-dead-reason", "result-undelivered");
     let poison = ["poison-a", "poison-b"].map(|id| {
         let letter = Letter::new(id).with("x-dead-reason", "poison");
         letter.with("x-error-code", "POISON_MESSAGE")
@@ -197,7 +199,7 @@ async fn only_this_runs_own_page_is_answered() {
     fixture.fill(DEAD, numbered(2)).await;
     other_run.run("scan", json!({})).await;
     let purge = other_run.on_all("purge").await;
-    let edit = json!({"takenAt": purge["takenAt"], "number": 0, "body": "{}"});
+    let edit = json!({"takenAt": purge["takenAt"], "number": 0, "body": "{}", "takesRisks": false});
     for (verb, more) in [("settle", purge), ("edit", edit)] {
         let refusal = (StatusCode::FORBIDDEN, "this console is read-only".into());
         assert_eq!(other_run.try_call(verb, more).await, refusal);

@@ -82,6 +82,11 @@ pub fn header(message: &lapin::message::Delivery, name: &str) -> Option<String> 
     Some(value.as_long_string()?.to_string())
 }
 
+pub fn is_resend(message: &lapin::message::Delivery) -> bool {
+    let headers = message.properties.headers().as_ref();
+    headers.is_some_and(|all| all.contains_key("x-resend"))
+}
+
 pub fn words(line: &str) -> impl Iterator<Item = &str> {
     line.split_whitespace()
 }
@@ -133,14 +138,18 @@ impl Fixture {
 
     /// Puts letters into a queue.
     pub async fn fill(&self, queue: &str, letters: impl IntoIterator<Item = Letter>) {
+        self.send("", queue, letters).await;
+    }
+
+    pub async fn send(&self, exchange: &str, key: &str, letters: impl IntoIterator<Item = Letter>) {
         let channel = self.vhost.channel().await;
         let mut confirms = Vec::new();
         let mut letters = letters.into_iter().peekable();
         while let Some(Letter { properties, body }) = letters.next() {
             let sent = channel
                 .basic_publish(
-                    "".into(),
-                    queue.into(),
+                    exchange.into(),
+                    key.into(),
                     Default::default(),
                     &body,
                     properties,
@@ -157,13 +166,18 @@ impl Fixture {
 
     /// Sets a policy on the dead queue, and waits until the broker has applied it.
     pub async fn set_policy(&self, definition: Value) {
+        self.set_policy_on(DEAD, definition).await;
+    }
+
+    /// The same for any dead queue, or for that of unrouted events.
+    pub async fn set_policy_on(&self, queue: &str, definition: Value) {
         let management = self.vhost.management();
-        let policy = json!({"pattern": r"\.dead$", "apply-to": "queues", "definition": definition});
+        let policy = json!({"pattern": r"\.dead$|@unrouted", "apply-to": "queues", "definition": definition});
         management
             .put(&self.vhost.path("policies", "limits"), policy)
             .await;
         eventually_eq("the dead queue's policy", definition, async || {
-            let mut queue = management.get(&self.vhost.path("queues", DEAD)).await;
+            let mut queue = management.get(&self.vhost.path("queues", queue)).await;
             queue["effective_policy_definition"].take()
         })
         .await;

@@ -372,4 +372,11 @@ async fn a_compatible_queue_is_not_touched_while_the_broker_takes_no_copies() {
         Vec::from_iter(left.iter().map(|message| message.redelivered)),
         [false; 3]
     );
+
+    // A purge of everything needs no copy, and may be what ends the alarm.
+    fixture.fill(DEAD, numbered(3)).await;
+    broker.memory_alarm(true).await;
+    assert_eq!(fixture.json("dead purge billing --yes").await["total"], 3);
+    broker.memory_alarm(false).await;
+    fixture.holds(DEAD, 0).await;
 }

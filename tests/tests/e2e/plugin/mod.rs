@@ -1,6 +1,7 @@
 //! `kubectl garenne`, run as a person would run it.
 
 mod access;
+mod at_most_once;
 mod causes;
 mod concurrent;
 mod console;
@@ -18,4 +19,5 @@ mod publish;
 mod replay;
 mod review;
 mod status;
+mod unrouted;
 mod volume;

@@ -60,7 +60,6 @@ async fn a_test_event_is_sent_in_its_publishers_format_or_refused_with_the_reaso
             "1",
             "may not publish order.paid; it has: order.placed",
         ),
-        ("shop unheard -f -", "1", "no consumer takes unheard"),
         ("shpo order.placed -f -", "1", "has no EventPublisher shpo"),
     ] {
         let said = publish(words, input).await.failure();

@@ -3,15 +3,22 @@
 use std::{env, ffi::OsString, fs, ops::ControlFlow, path::Path, process::Command};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use garenne::{Bytes, internal::DeadLetter};
+use garenne::{
+    Bytes,
+    internal::{DeadLetter, ReplayRisk},
+};
 use garenne_admin::{
     cluster::Cluster,
-    dead::{self, Action, DeadQueues, Fingerprint, Operation, Picked, Selection},
+    dead::{self, Action, DeadQueues, Fingerprint, Operation, Picked, Selection, Skip},
     text::indent_json,
 };
 use garenne_crds::binding::EventBinding;
 
-use super::{flags::Target, terminal::Interrupt};
+use super::{
+    flags::{RiskFlags, Target},
+    settle::CHECK_FIRST,
+    terminal::Interrupt,
+};
 use crate::{input, output};
 
 const MOST_MIB: u64 = 16;
@@ -26,6 +33,11 @@ pub struct Arguments {
     /// Look only at letters of this event type
     #[arg(long = "type", value_name = "TYPE")]
     types: Vec<String>,
+    /// Replay it although its work may be done: an AtMostOnce type, or an undelivered result
+    #[arg(long)]
+    run_again: bool,
+    #[command(flatten)]
+    risks: RiskFlags,
     /// Do not ask before the replay
     #[arg(short, long)]
     yes: bool,
@@ -47,8 +59,10 @@ impl Arguments {
             ..Default::default()
         };
         let operation = Operation::new(queues, Action::Replay, &selection)?;
+        let operation = operation.taking(self.risks.taken(self.run_again));
         // The queue is free again while the editor is open.
         let (event, letter) = find(queues, &selection, &interrupt).await?;
+        operation.check_edit(&event, &letter).map_err(refusal)?;
         let shown = editable(&letter);
         let file = tempfile::Builder::new()
             .prefix("garenne-edit-")
@@ -68,12 +82,19 @@ impl Arguments {
             };
             let mut picked = Picked::default();
             picked.add_edited(Fingerprint::of(&event, &letter), body);
-            let operation = operation.only(picked, true);
+            let operation = operation.only(picked);
             let (outcome, ended) = operation.execute(cluster, &interrupt.progress()).await;
             if outcome.counts.total() > 0 {
                 output::print("1 dead letter edited and replayed.\n")?;
             }
+            outcome
+                .resend_warning()
+                .into_iter()
+                .for_each(output::eprint);
             let _ = ended?;
+            if let Some(skip) = outcome.skipped.into_keys().next() {
+                return Err(refusal(skip));
+            }
             ensure!(
                 outcome.counts.total() > 0,
                 "nothing was sent, as the letter has left the dead queue meanwhile"
@@ -118,6 +139,15 @@ impl Arguments {
             return Ok(Some(body));
         }
     }
+}
+
+fn refusal(skip: Skip) -> anyhow::Error {
+    let advice = match skip {
+        Skip::Risky(ReplayRisk::InDoubt) => format!(" {CHECK_FIRST} It needs --run-again too."),
+        Skip::Risky(_) => " To replay it all the same, pass --run-again.".into(),
+        _ => String::new(),
+    };
+    anyhow!("nothing was sent, as it is a letter {skip}.{advice}")
 }
 
 async fn find(

@@ -9,7 +9,7 @@ use garenne_admin::{
 };
 
 use super::{
-    flags::{Filters, Target},
+    flags::{AnyTarget, Filters},
     terminal::Interrupt,
 };
 use crate::output;
@@ -18,7 +18,7 @@ use crate::output;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    target: Target,
+    target: AnyTarget,
     #[command(flatten)]
     filters: Filters,
 }

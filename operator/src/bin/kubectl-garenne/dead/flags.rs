@@ -1,6 +1,7 @@
 //! The flags that the `dead` commands share.
 
 use anyhow::Result;
+use garenne::internal::ReplayRisk;
 use garenne_admin::{
     cluster::Cluster,
     dead::{Access, DeadQueues, Pace, Selection, parse_time},
@@ -19,6 +20,38 @@ pub struct Target {
 impl Target {
     pub async fn connect(&self, cluster: &Cluster) -> Result<DeadQueues> {
         DeadQueues::connect(cluster, &self.consumer, &self.broker.access()).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct AnyTarget {
+    /// The EventConsumer, the name of a deleted one, or eventexchange/NAME for unrouted events
+    #[arg(value_name = "CONSUMER")]
+    target: String,
+    #[command(flatten)]
+    broker: BrokerFlags,
+}
+
+impl AnyTarget {
+    pub async fn connect(&self, cluster: &Cluster) -> Result<DeadQueues> {
+        DeadQueues::connect_to_any(cluster, &self.target, &self.broker.access()).await
+    }
+}
+
+#[derive(clap::Args, Default)]
+pub struct RiskFlags {
+    /// Send a named AtMostOnce letter even if an earlier replay may have sent it
+    #[arg(long)]
+    resend: bool,
+}
+
+impl RiskFlags {
+    /// The gravest risk that the user takes, which is none unless they have named each letter.
+    pub fn taken(&self, is_named: bool) -> Option<ReplayRisk> {
+        is_named.then_some(match self.resend {
+            true => ReplayRisk::InDoubt,
+            false => ReplayRisk::AtMostOnce,
+        })
     }
 }
 
@@ -75,7 +108,7 @@ pub struct Filters {
     #[arg(long = "code", value_name = "CODE")]
     codes: Vec<String>,
     /// Only this reason: max-attempts, rejected, unhandled, crashed, poison, redelivered,
-    /// result-undelivered, retry-refused, claimed or delivery-limit. May be repeated
+    /// result-undelivered, retry-refused, claimed, delivery-limit or unrouted. May be repeated
     #[arg(long = "reason", value_name = "REASON")]
     reasons: Vec<String>,
     /// Only what failed at this file and line, as `list` shows it. May be repeated

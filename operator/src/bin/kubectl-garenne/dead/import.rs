@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use garenne_admin::{
     cluster::Cluster,
-    dead::{Action, DeadQueues, Import, Operation, Selection},
+    dead::{Action, DeadQueues, Import, Operation, Outcome, Selection},
     text::count,
 };
 
 use super::{
-    flags::{PaceFlags, Target},
-    settle::{Manner, confirm, details},
+    flags::{PaceFlags, RiskFlags, Target},
+    settle::{Manner, check_none_in_doubt, confirm, details},
     terminal::Interrupt,
 };
 use crate::input;
@@ -21,7 +21,8 @@ const MOST_NAMED_LINES: usize = 10;
 
 /// Replay the letters in a file from `dead export`, each with the body that it has there
 ///
-/// A line whose letter is no longer dead sends nothing, so importing twice sends each once.
+/// A line whose letter is no longer dead sends nothing, so importing twice sends each once. Unless
+/// named with --id, it skips undelivered results, AtMostOnce types and unchanged poison.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -29,6 +30,11 @@ pub struct Arguments {
     /// The file, or - for standard input
     #[arg(short, long = "filename", value_name = "FILE")]
     file: PathBuf,
+    /// Only the line with this id, whatever its risk. May be repeated
+    #[arg(long = "id", value_name = "ID")]
+    ids: Vec<String>,
+    #[command(flatten)]
+    risks: RiskFlags,
     #[command(flatten)]
     manner: Manner,
     #[command(flatten)]
@@ -43,8 +49,11 @@ impl Arguments {
             "standard input cannot also answer a question: pass --yes or --dry-run"
         );
         let bytes = input::read(&self.file, MOST_MIB)?;
-        let import = Import::parse(str::from_utf8(&bytes).context("the file is not UTF-8")?)?;
+        let mut import = Import::parse(str::from_utf8(&bytes).context("the file is not UTF-8")?)?;
         drop(bytes);
+        if !self.ids.is_empty() {
+            import = import.only(&self.ids)?;
+        }
         let queues = self.target.connect(cluster).await?;
         let result = self.import(cluster, &queues, import).await;
         queues.close().await;
@@ -55,24 +64,33 @@ impl Arguments {
         let interrupt = Interrupt::listen();
         let everything = Selection::default();
         let operation = Operation::new(queues, Action::Replay, &everything)?;
-        let matched = import.find(queues, &interrupt.progress()).await?;
+        let risk_taken = self.risks.taken(!self.ids.is_empty());
+        let matched = import
+            .find(queues, risk_taken, &interrupt.progress())
+            .await?;
+        let report = |outcome| {
+            self.manner
+                .report(outcome, Action::Replay, queues, &details(outcome))
+        };
         let planned = matched.outcome;
         if self.manner.dry_run || planned.counts.total() == 0 {
-            self.manner
-                .report(&planned, Action::Replay, &details(&planned))?;
+            report(&planned)?;
+            check_none_in_doubt(&planned, risk_taken)?;
             return check_all_matched(&matched.unmatched);
         }
         if !self.manner.yes {
             confirm(&interrupt, &planned, Action::Replay, queues).await?;
         }
-        let operation = operation.only(matched.picked, true).paced(self.pace.pace());
-        let (mut outcome, ended) = operation.execute(cluster, &interrupt.progress()).await;
-        let settled = outcome.counts.total() + outcome.skipped.values().sum::<u64>();
-        outcome.skipped.extend(planned.skipped);
-        self.manner
-            .report(&outcome, Action::Replay, &details(&outcome))?;
+        let operation = operation
+            .only(matched.picked)
+            .taking(risk_taken)
+            .paced(self.pace.pace());
+        let (outcome, ended) = operation.execute(cluster, &interrupt.progress()).await;
+        report(&outcome)?;
         ended?.into_result()?;
-        let gone = planned.counts.total().saturating_sub(settled);
+        check_none_in_doubt(&outcome, risk_taken)?;
+        let seen = |it: &Outcome| it.counts.total() + it.skipped.values().sum::<u64>();
+        let gone = seen(&planned).saturating_sub(seen(&outcome));
         ensure!(
             gone == 0,
             "{} left the dead queue meanwhile",

@@ -26,7 +26,8 @@ const ON_A_TERMINAL: u64 = 10;
 /// Count dead letters by type, reason, error code and location, and list them without their payloads
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The EventConsumer, or the name of a deleted one; by default, all of the namespace
+    /// The EventConsumer, the name of a deleted one, or eventexchange/NAME for unrouted events; by
+    /// default, all consumers of the namespace
     #[arg(conflicts_with = "all_namespaces")]
     consumer: Option<String>,
     /// List those of every namespace
@@ -63,7 +64,8 @@ impl Arguments {
         let progress = Interrupt::listen().progress();
         let ended = match &self.consumer {
             Some(consumer) => {
-                let queues = DeadQueues::connect(cluster, consumer, &self.broker.access()).await?;
+                let queues =
+                    DeadQueues::connect_to_any(cluster, consumer, &self.broker.access()).await?;
                 let missing = read(queues, &selection, None, &mut listing, &progress).await?;
                 missing.into_result()
             }

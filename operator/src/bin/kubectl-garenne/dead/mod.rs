@@ -22,7 +22,10 @@ pub enum Verb {
     /// Send dead letters back to this consumer alone, at attempt 1
     ///
     /// Unless named with --id, it skips poison, undelivered results and AtMostOnce types.
+    /// Unrouted events go to their exchange, and those that still no consumer takes stay.
     Replay {
+        #[command(flatten)]
+        risks: flags::RiskFlags,
         #[command(flatten)]
         pace: flags::PaceFlags,
         #[command(flatten)]
@@ -40,12 +43,22 @@ impl Verb {
             Self::List(arguments) => arguments.run(cluster).await,
             Self::Show(arguments) => arguments.run(cluster).await,
             Self::Export(arguments) => arguments.run(cluster).await,
-            Self::Replay { pace, arguments } => {
-                arguments.run(cluster, Action::Replay, pace.pace()).await
+            Self::Replay {
+                risks,
+                pace,
+                arguments,
+            } => {
+                arguments
+                    .run(cluster, Action::Replay, risks, pace.pace())
+                    .await
             }
             Self::Edit(arguments) => arguments.run(cluster).await,
             Self::Import(arguments) => arguments.run(cluster).await,
-            Self::Purge(arguments) => arguments.run(cluster, Action::Purge, None).await,
+            Self::Purge(arguments) => {
+                arguments
+                    .run(cluster, Action::Purge, Default::default(), None)
+                    .await
+            }
         }
     }
 }

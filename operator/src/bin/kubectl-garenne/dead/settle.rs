@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use garenne::internal::ReplayRisk;
 use garenne_admin::{
     cluster::Cluster,
     dead::{Action, DeadQueues, Operation, Outcome, Pace, Skip},
@@ -11,16 +12,19 @@ use garenne_admin::{
 use serde_json::json;
 
 use super::{
-    flags::{Filters, Target},
+    flags::{AnyTarget, Filters, RiskFlags},
     listing::counts_table,
     terminal::Interrupt,
 };
 use crate::output::{self, Format};
 
+/// What to do about a letter in doubt.
+pub const CHECK_FIRST: &str = "Check whether its work was done, and if not, add --resend.";
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    target: Target,
+    target: AnyTarget,
     #[command(flatten)]
     manner: Manner,
     #[command(flatten)]
@@ -42,9 +46,15 @@ pub struct Manner {
 }
 
 impl Arguments {
-    pub async fn run(self, cluster: &Cluster, action: Action, pace: Option<Pace>) -> Result<()> {
+    pub async fn run(
+        self,
+        cluster: &Cluster,
+        action: Action,
+        risks: RiskFlags,
+        pace: Option<Pace>,
+    ) -> Result<()> {
         let queues = self.target.connect(cluster).await?;
-        let result = self.settle(cluster, &queues, action, pace).await;
+        let result = self.settle(cluster, &queues, action, risks, pace).await;
         queues.close().await;
         result
     }
@@ -54,31 +64,43 @@ impl Arguments {
         cluster: &Cluster,
         queues: &DeadQueues,
         action: Action,
+        risks: RiskFlags,
         pace: Option<Pace>,
     ) -> Result<()> {
         let manner = &self.manner;
         let interrupt = Interrupt::listen();
         let selection = self.filters.selection();
-        let mut operation = Operation::new(queues, action, &selection)?.paced(pace);
+        let risk_taken = risks.taken(!selection.ids.is_empty());
+        let operation = Operation::new(queues, action, &selection)?;
+        let mut operation = operation.taking(risk_taken).paced(pace);
         if manner.dry_run || !manner.yes {
             let (outcome, missing) = operation.preview(&interrupt.progress()).await?;
             if manner.dry_run || outcome.counts.total() == 0 {
-                manner.report(&outcome, action, &details(&outcome))?;
-                return missing.into_result();
+                manner.report(&outcome, action, queues, &details(&outcome))?;
+                missing.into_result()?;
+                return check_none_in_doubt(&outcome, risk_taken);
             }
             missing.into_result()?;
             confirm(&interrupt, &outcome, action, queues).await?;
         }
         let (outcome, ended) = operation.execute(cluster, &interrupt.progress()).await;
-        // The question has shown the details already.
-        let details = manner.yes.then(|| details(&outcome));
-        manner.report(&outcome, action, &details.unwrap_or_default())?;
-        ended?.into_result()
+        // The question has shown the details already, but could not tell what has a taker.
+        let is_news = manner.yes || outcome.skipped.contains_key(&Skip::NoTaker);
+        let details = is_news.then(|| details(&outcome));
+        manner.report(&outcome, action, queues, &details.unwrap_or_default())?;
+        ended?.into_result()?;
+        check_none_in_doubt(&outcome, risk_taken)
     }
 }
 
 impl Manner {
-    pub fn report(&self, outcome: &Outcome, action: Action, details: &str) -> Result<()> {
+    pub fn report(
+        &self,
+        outcome: &Outcome,
+        action: Action,
+        queues: &DeadQueues,
+        details: &str,
+    ) -> Result<()> {
         let total = outcome.counts.total();
         let skipped: BTreeMap<_, _> = outcome
             .skipped
@@ -94,7 +116,11 @@ impl Manner {
         if outcome.edited > 0 {
             data["edited"] = outcome.edited.into();
         }
-        let letters = letters(outcome);
+        if let Some(warning) = outcome.resend_warning() {
+            data["resent"] = outcome.resent.into();
+            output::eprint(warning);
+        }
+        let letters = letters(outcome, queues);
         let mood = if self.dry_run { "would be " } else { "" };
         output::print(&match self.output {
             Format::Text => format!("{details}{letters} {mood}{}.\n", action.past_tense()),
@@ -116,14 +142,30 @@ pub async fn confirm(
         Action::Purge => "This cannot be undone. ",
     };
     output::eprint(details(outcome));
-    let what = format!("{} of {}", letters(outcome), queues.resource_name());
+    outcome
+        .resend_warning()
+        .into_iter()
+        .for_each(output::eprint);
+    let what = format!("{} of {}", letters(outcome, queues), queues.resource_name());
     interrupt
         .confirm(&format!("{warning}Really {} {what}?", action.verb()))
         .await
 }
 
-fn letters(outcome: &Outcome) -> String {
-    let letters = count(outcome.counts.total(), "dead letter");
+/// Fails if letters that the user has named were left, since they may have been sent already.
+pub fn check_none_in_doubt(outcome: &Outcome, risk_taken: Option<ReplayRisk>) -> Result<()> {
+    let is_left = outcome
+        .skipped
+        .contains_key(&Skip::Risky(ReplayRisk::InDoubt));
+    ensure!(
+        risk_taken.is_none() || !is_left,
+        "an earlier replay may have sent a letter that you named. {CHECK_FIRST}"
+    );
+    Ok(())
+}
+
+fn letters(outcome: &Outcome, queues: &DeadQueues) -> String {
+    let letters = count(outcome.counts.total(), queues.noun());
     match outcome.edited {
         0 => letters,
         edited => format!("{letters} ({edited} edited)"),
@@ -137,6 +179,7 @@ pub fn details(outcome: &Outcome) -> String {
     }
     for (skip, count) in &outcome.skipped {
         let advice = match skip {
+            Skip::Risky(ReplayRisk::InDoubt) => " To replay one, name it with --id and --resend.",
             Skip::Risky(_) => " To replay one, name it with --id.",
             _ => "",
         };

@@ -9,7 +9,7 @@ use garenne_admin::{
     text::{escape, escape_lines},
 };
 
-use super::{flags::Target, terminal::Interrupt};
+use super::{flags::AnyTarget, terminal::Interrupt};
 use crate::{
     output::{self, Format},
     table::cell,
@@ -19,7 +19,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    target: Target,
+    target: AnyTarget,
     /// Its id, from `dead list`. Of several with one id, the oldest is shown; `dead export --id`
     /// gives all
     id: String,

@@ -58,6 +58,7 @@ struct Edited {
     taken_at: Timestamp,
     number: usize,
     body: String,
+    takes_risks: bool,
 }
 
 pub async fn answer(
@@ -169,7 +170,6 @@ impl Chosen {
         Ok(Order {
             kind,
             plan,
-            takes_risks: self.takes_risks,
             pace: rate.map(|rate| Pace { rate, max_failures }),
         })
     }
@@ -178,12 +178,11 @@ impl Chosen {
 impl Edited {
     fn order(self, consumer: &Consumer) -> Result<Order> {
         let plan = consumer.with_snapshot(self.taken_at, |snapshot| {
-            snapshot.plan_edit(self.number, self.body.into())
+            snapshot.plan_edit(self.number, self.body.into(), self.takes_risks)
         })?;
         Ok(Order {
             kind: Kind::Edit,
             plan,
-            takes_risks: true,
             pace: None,
         })
     }

@@ -55,7 +55,6 @@ pub struct Consumer {
 pub struct Order {
     pub kind: Kind,
     pub plan: Plan,
-    pub takes_risks: bool,
     pub pace: Option<Pace>,
 }
 
@@ -196,7 +195,7 @@ impl Consumer {
         };
         let plan = order.plan;
         let operation = Operation::new(queues, action, &plan.selection)?
-            .only(plan.picked, order.takes_risks)
+            .only(plan.picked)
             .paced(order.pace)
             .chosen_in("the console");
         let (outcome, ended) = operation.execute(&self.cluster, job).await;
@@ -208,8 +207,15 @@ impl Consumer {
             if let Skip::BadEdit(rule) = skip {
                 bail!("that is no valid event: {rule}");
             }
+            ensure!(
+                order.kind != Kind::Edit,
+                "it was not sent, as it is a letter {skip}: scan again"
+            );
             job.notify(&format!("note: skipped {letters} {skip}"));
             seen += letters;
+        }
+        if let Some(warning) = outcome.resend_warning() {
+            job.notify(&warning);
         }
         ended?.into_result()?;
         let gone = plan.counts.total().saturating_sub(seen);

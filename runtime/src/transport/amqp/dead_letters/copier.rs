@@ -1,4 +1,4 @@
-//! Publishing copies of dead letters through the consumer's exchange.
+//! Publishing copies of dead letters through an exchange.
 
 use std::time::Duration;
 
@@ -54,7 +54,7 @@ impl<'a> Copier<'a> {
         let answered = async {
             let probe = Outgoing {
                 mandatory: false,
-                ..self.outgoing("", Message::default())?
+                ..self.outgoing(String::new(), Message::default())?
             };
             let mut channel = ConfirmChannel::open(self.connection, self.deadline).await?;
             for result in channel.send_all(vec![probe], self.deadline).await {
@@ -71,25 +71,15 @@ impl<'a> Copier<'a> {
         }
     }
 
-    /// Gives the result of each copy, in their order.
+    /// Sends each copy by its route, and gives their results in their order.
     pub async fn send(
         &mut self,
-        route: &str,
-        copies: Vec<Message>,
-    ) -> Result<Vec<Result<(), CopyError>>, Error> {
-        self.send_each(copies.into_iter().map(|copy| (route, copy)).collect())
-            .await
-    }
-
-    /// As [`Self::send`], with a route for each.
-    pub async fn send_each(
-        &mut self,
-        copies: Vec<(&str, Message)>,
+        copies: Vec<(String, Message)>,
     ) -> Result<Vec<Result<(), CopyError>>, Error> {
         if copies.is_empty() {
             return Ok(Vec::new());
         }
-        let routes: Vec<_> = copies.iter().map(|&(route, _)| route).collect();
+        let routes: Vec<_> = copies.iter().map(|(route, _)| route.clone()).collect();
         let copies = copies
             .into_iter()
             .map(|(route, copy)| self.outgoing(route, copy));
@@ -116,10 +106,11 @@ impl<'a> Copier<'a> {
             .collect())
     }
 
-    fn outgoing(&self, route: &str, message: Message) -> Result<Outgoing, Error> {
+    fn outgoing(&self, route: String, message: Message) -> Result<Outgoing, Error> {
+        check_name(&route)?;
         Ok(Outgoing {
             exchange: check_name(self.exchange)?.into(),
-            routing_key: check_name(route)?.into(),
+            routing_key: route,
             mandatory: true,
             message,
         })

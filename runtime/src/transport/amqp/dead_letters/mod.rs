@@ -3,9 +3,10 @@
 //! | Module | Does |
 //! |---|---|
 //! | `scan` | One pass over a queue, which replays, discards or keeps each letter |
+//! | `queue` | Says where the letters of a queue go |
 //! | `lock` | Keeps a second scan out meanwhile |
 //! | `reader` | Takes letters, acknowledges them, and puts the rest back |
-//! | `rotation` | Replaces kept letters by copies, so that none reaches a delivery limit |
+//! | `rotation` | Replaces kept letters by copies, so that looks leave no trace on them |
 //! | `copier` | Publishes copies, with confirms |
 //! | `peek` | Reads the head of a work queue in the same terms |
 //! | `notices` | Reads the notices of blocked keys in the same terms |
@@ -15,6 +16,7 @@ mod copier;
 mod lock;
 mod notices;
 mod peek;
+mod queue;
 mod reader;
 mod rotation;
 mod scan;
@@ -27,6 +29,7 @@ use lapin::Connection;
 pub use lock::OtherReaders;
 pub use notices::read_notices;
 pub use peek::peek;
+pub use queue::DeadQueue;
 pub use scan::{Disposition, Scan};
 
 use crate::{error::Error, message::dead_letter::DeadLetter, transport::Replay};
@@ -42,7 +45,12 @@ pub(super) async fn replay(
         return Ok(0);
     }
     let others = OtherReaders::Wait(|| true);
-    let mut scan = Scan::start(connection, replay.consumer, replay.event, deadline, others).await?;
+    let queue = DeadQueue {
+        consumer: replay.consumer,
+        event: replay.event,
+        unrouted_of: None,
+    };
+    let mut scan = Scan::start(connection, queue, deadline, others).await?;
     let mut wanted = replay.limit;
     let mut replayed = 0;
     while wanted > 0 {

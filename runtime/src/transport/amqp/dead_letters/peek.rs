@@ -52,8 +52,8 @@ pub async fn peek(
         }
         let mut failure = None;
         if rotates {
-            let copies = taken.iter().map(copy).collect();
-            let results = copier.send(&event.routes.work, copies).await?;
+            let copies = taken.iter().map(|it| (event.routes.work.clone(), copy(it)));
+            let results = copier.send(copies.collect()).await?;
             for (incoming, result) in taken.iter().zip(results) {
                 match result {
                     Ok(()) => {

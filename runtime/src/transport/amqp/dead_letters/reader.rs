@@ -12,10 +12,14 @@ use super::{
         convert,
     },
     lock::{Lock, count},
+    queue::DeadQueue,
     spool::{BATCH_BYTES, BATCH_MESSAGES, Spool},
     subscription::{cancel, next, subscribe},
 };
-use crate::{error::Error, message::Message};
+use crate::{
+    error::Error,
+    message::{Message, unrouted},
+};
 
 /// Without the lock, a window that is silent for this long has lost its letters to another reader.
 const UNLOCKED_SILENCE: Duration = Duration::from_secs(5);
@@ -29,11 +33,14 @@ const LOCK_CHANNEL: usize = 0;
 pub(super) struct Receipt {
     channel: usize,
     tag: u64,
+    /// Somebody has had the letter before, and has not removed it.
+    pub is_redelivered: bool,
 }
 
 pub(super) struct Reader<'a> {
     connection: &'a Connection,
     queue: &'a str,
+    is_unrouted: bool,
     deadline: Duration,
     channels: Vec<Channel>,
     /// How many letters each channel has received and not acknowledged.
@@ -60,13 +67,14 @@ impl<'a> Reader<'a> {
     /// Takes the first letter, and gives how many the queue had.
     pub async fn start(
         connection: &'a Connection,
-        queue: &'a str,
+        queue: DeadQueue<'a>,
         deadline: Duration,
         lock: Option<Lock>,
     ) -> Result<(Self, usize), Error> {
         let mut reader = Self {
             connection,
-            queue,
+            queue: &queue.event.dead_queue,
+            is_unrouted: queue.unrouted_of.is_some(),
             deadline,
             channels: Vec::new(),
             unacked: BTreeMap::new(),
@@ -97,6 +105,16 @@ impl<'a> Reader<'a> {
         self.arrived.len()
     }
 
+    /// How many letters have left the queue for it: those that have arrived, and the lock's next.
+    pub fn taken(&self) -> usize {
+        self.arrived() + self.on_its_way()
+    }
+
+    fn on_its_way(&self) -> usize {
+        let is_due = |lock: &LockState| lock.has_next && lock.subscription.is_some();
+        usize::from(self.lock.as_ref().is_some_and(is_due))
+    }
+
     /// The next letters, of which it takes up to `most` from the queue. None if the queue is empty.
     pub async fn next_batch(&mut self, most: usize) -> Result<Vec<(Receipt, Message)>, Error> {
         if self.arrived.is_empty() {
@@ -116,10 +134,9 @@ impl<'a> Reader<'a> {
     /// How many letters it has yet to take, with those that came after it began. Only a reader that
     /// has the lock may ask.
     pub async fn in_queue(&self) -> Option<usize> {
-        let lock = self.lock.as_ref()?;
+        self.lock.as_ref()?;
         let counts = count(&self.channels[LOCK_CHANNEL], self.queue, self.deadline);
-        let on_its_way = lock.has_next && lock.subscription.is_some();
-        Some(counts.await.ok()?.ready + usize::from(on_its_way))
+        Some(counts.await.ok()?.ready + self.on_its_way())
     }
 
     async fn take_window(&mut self, size: usize) -> Result<(), Error> {
@@ -176,14 +193,20 @@ impl<'a> Reader<'a> {
     }
 
     fn receive(&mut self, channel: usize, delivery: Delivery) {
+        let routing_key = self.is_unrouted.then(|| delivery.routing_key.clone());
         let incoming = convert::incoming(delivery);
-        self.largest_body = self.largest_body.max(incoming.message.body.len());
-        let tag = incoming.tag;
+        let receipt = Receipt {
+            channel,
+            tag: incoming.tag,
+            is_redelivered: incoming.redelivered,
+        };
+        let mut message = Arc::unwrap_or_clone(incoming.message);
+        if let Some(routing_key) = routing_key {
+            message = unrouted::as_letter(message, routing_key.as_str());
+        }
+        self.largest_body = self.largest_body.max(message.body.len());
         *self.unacked.entry(channel).or_default() += 1;
-        self.arrived.push_back(
-            Receipt { channel, tag },
-            Arc::unwrap_or_clone(incoming.message),
-        );
+        self.arrived.push_back(receipt, message);
     }
 
     /// The broker finds each acknowledged letter by going through all that its channel holds, which
@@ -225,7 +248,7 @@ impl<'a> Reader<'a> {
     /// acknowledged, or [held](Self::hold).
     pub async fn ack(&mut self, receipts: Vec<Receipt>) -> Result<(), Error> {
         let mut by_channel = BTreeMap::<usize, Vec<u64>>::new();
-        for Receipt { channel, tag } in receipts {
+        for Receipt { channel, tag, .. } in receipts {
             by_channel.entry(channel).or_default().push(tag);
         }
         for (index, mut tags) in by_channel {

@@ -1,17 +1,21 @@
-//! Keeping letters below their queue's delivery limit.
+//! Looking at letters without leaving a trace on them.
 //!
 //! A quorum queue counts a letter that is put back as delivered, and drops it at the limit. So a
 //! kept letter is rotated instead: a confirmed copy, whose count is 0, goes to the end of the
 //! queue, and then the original is acknowledged. Copies that a full queue refuses wait here, and
 //! are sent again as the scan makes room.
+//!
+//! Where every look rotates, a letter comes as redelivered only if a command broke off with it in
+//! hand, which a replay may have done after sending it. So the queues whose letters must not be sent
+//! twice are always rotated too.
 
-use garenne_crds::{
-    Profile, QueueType,
-    binding::{ConsumerBinding, EventBinding},
+use garenne_crds::Profile;
+
+use super::{copier::Copier, queue::DeadQueue, reader::Receipt, spool::Spool};
+use crate::{
+    error::Error,
+    message::{dead_letter::DeadLetter, is_short_string},
 };
-
-use super::{copier::Copier, reader::Receipt, spool::Spool};
-use crate::{error::Error, message::dead_letter::DeadLetter};
 
 /// What a quorum queue has unless an argument or a policy says otherwise.
 const DEFAULT_DELIVERY_LIMIT: u32 = 20;
@@ -24,8 +28,8 @@ const PRECAUTION_COUNT: u32 = 2;
 const MAX_WAITING: usize = 20_000;
 
 pub(super) struct Rotation<'a> {
-    route: &'a str,
-    is_quorum: bool,
+    queue: DeadQueue<'a>,
+    is_required: bool,
     delivery_limit: Option<u32>,
     /// Once the first letter is rotated all are, which keeps their order.
     rotates_all: Option<bool>,
@@ -37,15 +41,17 @@ pub(super) struct Rotation<'a> {
 /// A letter whose copy is not confirmed yet.
 struct Original {
     receipt: Receipt,
+    route: String,
     delivery_count: u32,
 }
 
 impl<'a> Rotation<'a> {
     /// Fails if reading the queue could destroy its letters.
-    pub fn new(consumer: &ConsumerBinding, event: &'a EventBinding) -> Result<Self, Error> {
-        let is_quorum = consumer.queue_type == QueueType::Quorum;
-        let default = (consumer.topology != Profile::Hardened).then_some(DEFAULT_DELIVERY_LIMIT);
-        let delivery_limit = event.dead_delivery_limit.or(default).filter(|_| is_quorum);
+    pub fn new(queue: DeadQueue<'a>) -> Result<Self, Error> {
+        let is_hardened = queue.consumer.topology == Profile::Hardened;
+        let default = (!is_hardened).then_some(DEFAULT_DELIVERY_LIMIT);
+        let delivery_limit = queue.event.dead_delivery_limit.or(default);
+        let delivery_limit = delivery_limit.filter(|_| queue.is_quorum());
         if let Some(limit @ ..LOWEST_SAFE_LIMIT) = delivery_limit {
             return Err(Error::configuration(format_args!(
                 "a policy sets delivery-limit: {limit} on it, so reading could destroy its \
@@ -53,9 +59,11 @@ impl<'a> Rotation<'a> {
                  {LOWEST_SAFE_LIMIT} or more"
             )));
         }
+        // A classic queue marks all its letters as redelivered after a crash, which tells nothing.
+        let shows_doubt = queue.is_quorum() && queue.feeds_at_most_once();
         Ok(Self {
-            route: &event.routes.dead,
-            is_quorum,
+            queue,
+            is_required: delivery_limit.is_some() || shows_doubt,
             delivery_limit,
             rotates_all: None,
             waiting: Spool::new(),
@@ -63,8 +71,13 @@ impl<'a> Rotation<'a> {
         })
     }
 
-    /// Whether the queue is known to have a delivery limit.
+    /// Whether every look at the queue rotates.
     pub fn is_required(&self) -> bool {
+        self.is_required
+    }
+
+    /// Whether the queue is known to have a delivery limit.
+    pub fn has_limit(&self) -> bool {
         self.delivery_limit.is_some()
     }
 
@@ -76,13 +89,20 @@ impl<'a> Rotation<'a> {
     /// Queues a copy of a kept letter if it needs one, and gives whether it did.
     pub fn add(&mut self, receipt: Receipt, letter: &DeadLetter, scan_id: &str) -> bool {
         let delivery_count = letter.delivery_count();
-        let is_due = self.is_required() || (self.is_quorum && delivery_count >= PRECAUTION_COUNT);
+        let is_near_a_limit = self.queue.is_quorum() && delivery_count >= PRECAUTION_COUNT;
+        let is_due = self.is_required() || is_near_a_limit;
         let rotates = *self.rotates_all.get_or_insert(is_due) || is_due;
         if !rotates || (!self.is_required() && self.waiting.len() >= MAX_WAITING) {
             return false;
         }
+        let route = self.queue.route_back(letter);
+        // A foreign publisher's routing key may be one that lapin cannot send.
+        if !is_short_string(&route) {
+            return false;
+        }
         let original = Original {
             receipt,
+            route,
             delivery_count,
         };
         self.waiting
@@ -100,8 +120,10 @@ impl<'a> Rotation<'a> {
         self.refusal = None;
         while self.is_pending() && self.refusal.is_none() {
             let batch = self.waiting.pop_batch()?;
-            let copies = batch.iter().map(|(_, copy)| copy.clone()).collect();
-            let results = copier.send(self.route, copies).await?;
+            let copies = batch
+                .iter()
+                .map(|(it, copy)| (it.route.clone(), copy.clone()));
+            let results = copier.send(copies.collect()).await?;
             let mut failure = None;
             for ((original, copy), result) in batch.into_iter().zip(results).rev() {
                 match result {

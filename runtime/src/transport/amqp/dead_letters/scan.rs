@@ -5,21 +5,18 @@
 
 use std::time::Duration;
 
-use garenne_crds::{
-    QueueType,
-    binding::{ConsumerBinding, EventBinding},
-};
 use lapin::Connection;
 
 use super::{
     copier::Copier,
     lock::{self, OtherReaders},
+    queue::DeadQueue,
     reader::{Reader, Receipt},
     rotation::Rotation,
 };
 use crate::{
     error::{Error, ErrorKind},
-    message::dead_letter::DeadLetter,
+    message::{Message, dead_letter::DeadLetter, is_short_string},
 };
 
 /// A letter that was put back more often may be the reason why scans break off. It is taken alone,
@@ -30,7 +27,10 @@ const SUSPECT_AFTER: u32 = 2;
 pub enum Disposition {
     /// It stays in the dead queue.
     Keep,
-    /// It goes to the work queue of this consumer, at attempt 1.
+    /// It stays, as one that a replay may have sent.
+    KeepInDoubt,
+    /// It goes to the work queue of this consumer, at attempt 1. An unrouted event goes to its event
+    /// exchange, and stays if no queue takes it.
     Replay,
     /// This letter goes there in its place.
     ReplayAs(Box<DeadLetter>),
@@ -42,14 +42,13 @@ pub enum Disposition {
 
 /// A pass over the letters that lay in one dead queue when it began.
 pub struct Scan<'a> {
-    consumer: &'a ConsumerBinding,
-    event: &'a EventBinding,
-    is_quorum: bool,
+    queue: DeadQueue<'a>,
     ignores_other_readers: bool,
     /// Marks this scan's copies.
     id: String,
     reader: Reader<'a>,
     copier: Copier<'a>,
+    replayer: Copier<'a>,
     rotation: Rotation<'a>,
     /// Counting down, rather than waiting for an empty queue, ends a replay whose letters die again
     /// at once.
@@ -65,7 +64,8 @@ struct Decided<T> {
     receipt: Receipt,
     letter: DeadLetter,
     disposition: Disposition,
-    note: T,
+    /// None for a copy of this scan's own.
+    note: Option<T>,
 }
 
 impl<'a> Scan<'a> {
@@ -73,35 +73,50 @@ impl<'a> Scan<'a> {
     /// the lock. Follow it with [`Self::finish`].
     pub async fn start(
         connection: &'a Connection,
-        consumer: &'a ConsumerBinding,
-        event: &'a EventBinding,
+        queue: DeadQueue<'a>,
         deadline: Duration,
         others: OtherReaders<impl FnMut() -> bool>,
     ) -> Result<Self, Error> {
-        let queue = &event.dead_queue;
+        let rotation = Rotation::new(queue).map_err(|error| in_queue(queue, error))?;
+        if rotation.is_required() {
+            // The exchange of unrouted events leads every key to their queue, that of a probe too.
+            let exchange = match queue.unrouted_of {
+                Some(_) => "",
+                None => &queue.consumer.copy_exchange,
+            };
+            let probed = Copier::new(connection, exchange, deadline).probe().await;
+            let step = "nothing was touched, as the broker takes no copies";
+            probed.map_err(|error| in_queue(queue, error.during(step)))?;
+        }
+        Self::start_to_empty(connection, queue, deadline, others).await
+    }
+
+    /// As [`Self::start`], for a scan that discards every letter. It needs no copy, and so works
+    /// under an alarm.
+    pub async fn start_to_empty(
+        connection: &'a Connection,
+        queue: DeadQueue<'a>,
+        deadline: Duration,
+        others: OtherReaders<impl FnMut() -> bool>,
+    ) -> Result<Self, Error> {
         let start = async {
-            let rotation = Rotation::new(consumer, event)?;
-            let mut copier = Copier::new(connection, &consumer.copy_exchange, deadline);
-            if rotation.is_required() {
-                let step = "nothing was touched, as the broker takes no copies";
-                copier.probe().await.map_err(|error| error.during(step))?;
-            }
+            let rotation = Rotation::new(queue)?;
             let ignores_other_readers = matches!(others, OtherReaders::Ignore);
             let lock = match others {
                 OtherReaders::Wait(keep_waiting) => {
-                    lock::acquire(connection, queue, deadline, keep_waiting).await?
+                    let name = &queue.event.dead_queue;
+                    lock::acquire(connection, name, deadline, keep_waiting).await?
                 }
                 OtherReaders::Ignore => None,
             };
             let (reader, remaining) = Reader::start(connection, queue, deadline, lock).await?;
             Ok(Self {
-                consumer,
-                event,
-                is_quorum: consumer.queue_type == QueueType::Quorum,
+                queue,
                 ignores_other_readers,
                 id: uuid::Uuid::new_v4().simple().to_string(),
                 reader,
-                copier,
+                copier: Copier::new(connection, &queue.consumer.copy_exchange, deadline),
+                replayer: Copier::new(connection, queue.replay_exchange(), deadline),
                 rotation,
                 remaining,
                 rotated: 0,
@@ -109,13 +124,13 @@ impl<'a> Scan<'a> {
                 failure: None,
             })
         };
-        start.await.map_err(|error| in_queue(event, error))
+        start.await.map_err(|error| in_queue(queue, error))
     }
 
     /// Whether kept letters go behind those not yet seen, so that only a whole pass leaves them in
     /// their order.
     pub fn reorders(&self) -> bool {
-        self.is_quorum
+        self.queue.is_quorum()
     }
 
     /// How many letters are still to come.
@@ -131,8 +146,8 @@ impl<'a> Scan<'a> {
     }
 
     /// Takes some letters, does with each what `decide` says, and gives those for which that
-    /// succeeded, each with the note that `decide` made. The caller may be slow between calls, or
-    /// stop. It gives `None` at the end and after a failure, which [`Self::finish`] reports.
+    /// succeeded or that were returned, each with the note that `decide` made. The caller may be
+    /// slow between calls, or stop. It gives `None` at the end and after a failure, which [`Self::finish`] reports.
     pub async fn next<T>(
         &mut self,
         decide: impl FnMut(&DeadLetter) -> (Disposition, T),
@@ -150,11 +165,20 @@ impl<'a> Scan<'a> {
     /// Puts the kept letters back, and unlocks the queue. Dropping the scan or its connection does
     /// that too, but rotates nothing more.
     pub async fn finish(mut self) -> Result<(), Error> {
-        // Copies that wait need the room that the rest of the queue takes up.
-        while self.reader.arrived() > 0 || self.rotation.is_pending() {
+        loop {
+            let needed = match (self.rotation.is_pending(), self.rotation.is_required()) {
+                // Copies that wait need the room that the rest of the queue takes up.
+                (true, _) => self.remaining,
+                // A letter that went back unrotated would be in doubt.
+                (false, true) => self.reader.taken(),
+                (false, false) => self.reader.arrived(),
+            };
+            let left_alone = self.remaining.saturating_sub(needed);
+            self.remaining -= left_alone;
             if self.next(|_| (Disposition::Keep, ())).await.is_none() {
                 break;
             }
+            self.remaining += left_alone;
         }
         if self.failure.is_none()
             && self.rotation.is_pending()
@@ -162,12 +186,12 @@ impl<'a> Scan<'a> {
         {
             self.fail(error);
         }
-        let closed = self.reader.close(self.is_quorum).await;
+        let closed = self.reader.close(self.queue.is_quorum()).await;
         match self.failure {
             Some(error) => Err(self.rotation.with_warning(error)),
             None => closed,
         }
-        .map_err(|error| in_queue(self.event, error))
+        .map_err(|error| in_queue(self.queue, error))
     }
 
     fn fail(&mut self, error: Error) {
@@ -198,10 +222,12 @@ impl<'a> Scan<'a> {
         let mut batch = Vec::new();
         let mut messages = messages.into_iter();
         while let Some((receipt, message)) = messages.next() {
-            let letter = DeadLetter::new(message);
-            // A copy overtakes the other letters if it has a priority, or if they are gone.
+            let mut letter = DeadLetter::new(message);
+            if receipt.is_redelivered && self.rotation.is_required() {
+                letter.put_in_doubt();
+            }
             if letter.is_copy_by(&self.id) {
-                self.reader.hold(receipt);
+                batch.extend(self.meet_own_copy(receipt, letter));
                 continue;
             }
             let (disposition, note) = decide(&letter);
@@ -212,48 +238,65 @@ impl<'a> Scan<'a> {
             }
             self.remaining = self.remaining.saturating_sub(1);
             self.last_was_suspect =
-                self.rotation.is_required() && letter.delivery_count() > SUSPECT_AFTER;
+                self.rotation.has_limit() && letter.delivery_count() > SUSPECT_AFTER;
             batch.push(Decided {
                 receipt,
                 letter,
                 disposition,
-                note,
+                note: Some(note),
             });
         }
-        if self.is_quorum && self.remaining <= self.reader.arrived() {
+        if self.queue.is_quorum() && self.remaining <= self.reader.arrived() {
             self.reader.cancel_lock().await?;
         }
         Ok(batch)
     }
 
+    /// A copy overtakes the other letters if it has a priority, or if they are gone.
+    fn meet_own_copy<T>(&mut self, receipt: Receipt, letter: DeadLetter) -> Option<Decided<T>> {
+        // Unrouted events do go, since their queue drops its oldest. Holding all the copies would
+        // put them in doubt.
+        if self.queue.unrouted_of.is_none() || letter.message.properties.priority.is_some() {
+            self.reader.hold(receipt);
+            return None;
+        }
+        self.remaining = self.remaining.saturating_sub(1);
+        Some(Decided {
+            receipt,
+            letter,
+            disposition: Disposition::Keep,
+            note: None,
+        })
+    }
+
     /// Copies first and acknowledges second, so that a crash between the two doubles a letter and
     /// never loses it.
     async fn settle<T>(&mut self, batch: Vec<Decided<T>>) -> Result<Vec<(DeadLetter, T)>, Error> {
-        let replays = batch
-            .iter()
-            .filter_map(|decided| match &decided.disposition {
-                Disposition::Replay => Some(&decided.letter),
-                Disposition::ReplayAs(edited) => Some(edited),
-                _ => None,
-            })
-            .map(|letter| {
-                let route = letter.route_to_replay(self.consumer, self.event);
-                (route, letter.copy_to_replay(&self.id))
-            })
-            .collect();
-        let replayed = self.copier.send_each(replays).await?;
-        let mut replayed = replayed.into_iter();
+        let replays = batch.iter().filter_map(|decided| self.replay_of(decided));
+        let replays = replays.collect();
+        let mut replayed = self.replayer.send(replays).await?.into_iter();
 
         let mut removed = Vec::new();
         let mut rotating = Vec::new();
         let mut settled = Vec::new();
-        for decided in batch {
-            let has_left = match decided.disposition {
-                Disposition::Keep | Disposition::Postpone => false,
-                Disposition::Discard => true,
-                Disposition::Replay | Disposition::ReplayAs(_) => replayed
-                    .next()
-                    .is_some_and(|sent| sent.map_err(|failed| self.fail(failed.error)).is_ok()),
+        for mut decided in batch {
+            let letter = &mut decided.letter;
+            let (has_left, has_failed) = match decided.disposition {
+                Disposition::Keep | Disposition::Postpone => (false, false),
+                Disposition::KeepInDoubt => {
+                    letter.put_in_doubt();
+                    (false, false)
+                }
+                Disposition::Discard => (true, false),
+                Disposition::Replay | Disposition::ReplayAs(_) => {
+                    let sent = self.can_send(letter).then(|| replayed.next()).flatten();
+                    let sent =
+                        sent.map_or(Err(Error::unroutable()), |it| it.map_err(|it| it.error));
+                    let has_left = sent
+                        .map_err(|error| self.not_replayed(letter, error))
+                        .is_ok();
+                    (has_left, !has_left && !letter.is_returned)
+                }
             };
             if has_left {
                 removed.push(decided.receipt);
@@ -265,8 +308,8 @@ impl<'a> Scan<'a> {
             } else {
                 self.reader.hold(decided.receipt);
             }
-            if has_left || matches!(decided.disposition, Disposition::Keep) {
-                settled.push((decided.letter, decided.note));
+            if let Some(note) = decided.note.filter(|_| !has_failed) {
+                settled.push((decided.letter, note));
             }
         }
 
@@ -285,6 +328,32 @@ impl<'a> Scan<'a> {
         Ok(settled)
     }
 
+    fn replay_of<T>(&self, decided: &Decided<T>) -> Option<(String, Message)> {
+        let letter = match &decided.disposition {
+            Disposition::Replay => &decided.letter,
+            Disposition::ReplayAs(edited) => edited,
+            _ => return None,
+        };
+        let can_send = self.can_send(&decided.letter);
+        can_send.then(|| self.queue.replay(letter, &self.id))
+    }
+
+    /// A foreign publisher's routing key may be one that lapin cannot send, and that is no type.
+    fn can_send(&self, letter: &DeadLetter) -> bool {
+        self.queue.unrouted_of.is_none() || letter.routing_key().is_some_and(is_short_string)
+    }
+
+    /// Only a return proves that no queue has the copy: one may take what another refuses.
+    fn not_replayed(&mut self, letter: &mut DeadLetter, error: Error) {
+        if error.kind() != ErrorKind::UnroutableEvent {
+            letter.put_in_doubt();
+        } else if self.queue.unrouted_of.is_some() {
+            letter.is_returned = true;
+            return;
+        }
+        self.fail(error);
+    }
+
     /// Sends the copies for which a queue over its length limit had no room.
     async fn rotate_into_full_queue(&mut self) -> Result<(), Error> {
         let mut rotated = Vec::new();
@@ -296,6 +365,6 @@ impl<'a> Scan<'a> {
     }
 }
 
-fn in_queue(event: &EventBinding, error: Error) -> Error {
-    error.during(format_args!("reading {}", event.dead_queue))
+fn in_queue(queue: DeadQueue, error: Error) -> Error {
+    error.during(format_args!("reading {}", queue.event.dead_queue))
 }
