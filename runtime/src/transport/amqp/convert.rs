@@ -86,9 +86,11 @@ fn read_value(value: &AMQPValue) -> HeaderValue {
 
 /// The codecs and [`Properties::for_copy`] have seen to it that every text fits.
 pub(super) fn write_properties(properties: Properties) -> BasicProperties {
-    let mut written = BasicProperties::default()
-        .with_delivery_mode(PERSISTENT)
-        .with_headers(write_table(properties.headers));
+    let mut written = BasicProperties::default().with_delivery_mode(PERSISTENT);
+    // An empty table would make a copy larger than its original, which a full queue has no room for.
+    if properties.headers.iter().len() > 0 {
+        written = written.with_headers(write_table(properties.headers));
+    }
     let texts: [(_, fn(_, _) -> _); 8] = [
         (properties.content_type, BasicProperties::with_content_type),
         (
