@@ -16,7 +16,7 @@ use super::{
 };
 
 /// Marks the copies that one scan made, so that it knows them if they come round again.
-const SCAN_ID: &str = "x-garenne-walk";
+pub(super) const SCAN_ID: &str = "x-garenne-walk";
 /// Marks a letter that a replay may have sent, and did not remove.
 const IN_DOUBT: &str = "x-garenne-in-doubt";
 /// Why the broker itself dead-lettered a message.

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::{
     Message, cloud_events,
-    dead_letter::{DeadLetter, plain_body},
+    dead_letter::{DeadLetter, SCAN_ID, plain_body},
     envelope, headers, time,
 };
 
@@ -41,6 +41,21 @@ fn occurred_at(message: &Message) -> Option<String> {
 }
 
 impl DeadLetter {
+    /// A copy for the queue of unrouted events. The broker counts headers towards that queue's size,
+    /// and would drop other events to make room for ours.
+    pub(crate) fn copy_to_keep_unrouted(&self, scan_id: &str) -> Message {
+        let mut copy = self.copy_to_keep(scan_id);
+        let properties = &mut copy.properties;
+        for name in [headers::EVENT_TYPE, headers::DEAD_REASON, headers::DEAD_AT] {
+            properties.headers.remove(name);
+        }
+        // Only a copy with a priority overtakes the events that the scan has yet to see.
+        if properties.priority.is_none() {
+            properties.headers.remove(SCAN_ID);
+        }
+        copy
+    }
+
     /// An unrouted event as its publisher sent it, without what would route it elsewhere.
     pub(crate) fn copy_to_publish(&self) -> Message {
         let mut properties = self.properties_to_send();

@@ -67,7 +67,9 @@ impl Kept {
 fn event(id: impl ToString) -> Letter {
     let id = id.to_string();
     Letter {
-        properties: BasicProperties::default().with_message_id(id.as_str().into()),
+        properties: BasicProperties::default()
+            .with_message_id(id.as_str().into())
+            .with_delivery_mode(2),
         ..Letter::event(id, json!({"payload": "4111-secret"}))
     }
 }
@@ -307,9 +309,12 @@ async fn a_full_queue_loses_nothing_to_a_look_and_can_be_read_while_it_drops_its
     fixture.set_policy_on(&kept.queue, limit).await;
     // A limit is enforced when the next event comes.
     kept.keep(PLACED, [sized(MOST)]).await;
-    let before = kept.listed("").await;
-    assert!(before.len() <= MOST && before.len() > MOST / 4);
-    assert_eq!(kept.listed("").await, before);
+    let held = fixture.vhost.ready(&kept.queue).await.unwrap() as usize;
+    assert!((MOST / 4..=MOST).contains(&held), "{held}");
+    let newest = Vec::from_iter((MOST + 1 - held..=MOST).map(|id| format!("{id:06}")));
+    for _ in 0..2 {
+        assert_eq!(kept.listed("").await, newest);
+    }
 
     let traffic = async {
         for round in 2.. {

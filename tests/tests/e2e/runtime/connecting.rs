@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use garenne::{Bus, ErrorKind, Event, Handler, Outcome};
+use garenne::{Bus, Error, ErrorKind, Event, Handler, Outcome};
 use garenne_tests::{
     Authority, Broker, Relay, Vhost, consistently, encode, eventually, eventually_eq, unique,
 };
@@ -157,7 +157,9 @@ async fn a_consumer_over_a_channel_limit_backs_off_says_so_and_spoils_no_event()
     let before = rig.failures.len();
     eventually("it has tried", async || {
         let mut since = rig.failures.all().into_iter().skip(before);
-        bus.health().is_up() || since.any(|it| it.to_string().contains("limit of (5)"))
+        // RabbitMQ 4.2 puts the number in brackets.
+        let names_it = |it: Error| it.to_string().replace('(', "").contains("limit of 5");
+        bus.health().is_up() || since.any(names_it)
     })
     .await;
     rig.vhost.management().delete(&limit).await;

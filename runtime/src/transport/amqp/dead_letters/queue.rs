@@ -46,11 +46,14 @@ impl<'a> DeadQueue<'a> {
         (route.into(), letter.copy_to_replay(self.event, scan_id))
     }
 
-    /// The routing key that leads a letter's copy to this queue.
-    pub(super) fn route_back(&self, letter: &DeadLetter) -> String {
+    /// The routing key and the message that put a letter at the end of this queue.
+    pub(super) fn rotation(&self, letter: &DeadLetter, scan_id: &str) -> (String, Message) {
         match self.unrouted_of {
-            Some(_) => letter.routing_key().unwrap_or_default().into(),
-            None => self.event.routes.dead.clone(),
+            Some(_) => (
+                letter.routing_key().unwrap_or_default().into(),
+                letter.copy_to_keep_unrouted(scan_id),
+            ),
+            None => (self.event.routes.dead.clone(), letter.copy_to_keep(scan_id)),
         }
     }
 }

@@ -95,7 +95,7 @@ impl<'a> Rotation<'a> {
         if !rotates || (!self.is_required() && self.waiting.len() >= MAX_WAITING) {
             return false;
         }
-        let route = self.queue.route_back(letter);
+        let (route, copy) = self.queue.rotation(letter, scan_id);
         // A foreign publisher's routing key may be one that lapin cannot send.
         if !is_short_string(&route) {
             return false;
@@ -105,8 +105,7 @@ impl<'a> Rotation<'a> {
             route,
             delivery_count,
         };
-        self.waiting
-            .push_back(original, letter.copy_to_keep(scan_id));
+        self.waiting.push_back(original, copy);
         true
     }
 

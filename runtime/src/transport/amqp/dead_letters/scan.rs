@@ -64,8 +64,7 @@ struct Decided<T> {
     receipt: Receipt,
     letter: DeadLetter,
     disposition: Disposition,
-    /// None for a copy of this scan's own.
-    note: Option<T>,
+    note: T,
 }
 
 impl<'a> Scan<'a> {
@@ -226,8 +225,9 @@ impl<'a> Scan<'a> {
             if receipt.is_redelivered && self.rotation.is_required() {
                 letter.put_in_doubt();
             }
+            // A copy overtakes the other letters if it has a priority, or if they are gone.
             if letter.is_copy_by(&self.id) {
-                batch.extend(self.meet_own_copy(receipt, letter));
+                self.reader.hold(receipt);
                 continue;
             }
             let (disposition, note) = decide(&letter);
@@ -243,30 +243,13 @@ impl<'a> Scan<'a> {
                 receipt,
                 letter,
                 disposition,
-                note: Some(note),
+                note,
             });
         }
         if self.queue.is_quorum() && self.remaining <= self.reader.arrived() {
             self.reader.cancel_lock().await?;
         }
         Ok(batch)
-    }
-
-    /// A copy overtakes the other letters if it has a priority, or if they are gone.
-    fn meet_own_copy<T>(&mut self, receipt: Receipt, letter: DeadLetter) -> Option<Decided<T>> {
-        // Unrouted events do go, since their queue drops its oldest. Holding all the copies would
-        // put them in doubt.
-        if self.queue.unrouted_of.is_none() || letter.message.properties.priority.is_some() {
-            self.reader.hold(receipt);
-            return None;
-        }
-        self.remaining = self.remaining.saturating_sub(1);
-        Some(Decided {
-            receipt,
-            letter,
-            disposition: Disposition::Keep,
-            note: None,
-        })
     }
 
     /// Copies first and acknowledges second, so that a crash between the two doubles a letter and
@@ -308,8 +291,8 @@ impl<'a> Scan<'a> {
             } else {
                 self.reader.hold(decided.receipt);
             }
-            if let Some(note) = decided.note.filter(|_| !has_failed) {
-                settled.push((decided.letter, note));
+            if !has_failed {
+                settled.push((decided.letter, decided.note));
             }
         }
 
