@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use garenne_crds::binding::Binding;
 use garenne_tests::{Finished, Process, run, run_with_input};
 use lapin::message::Delivery;
 use serde_json::{Value, json};
@@ -149,6 +150,28 @@ async fn a_replay_that_is_killed_and_run_again_sends_nothing_twice() {
     assert_eq!(sent.len(), seen.len(), "some were sent twice");
     seen.extend(fixture.listed("").await);
     assert_eq!(seen.len(), LETTERS);
+}
+
+#[tokio::test]
+async fn a_copy_that_arrived_unconfirmed_is_not_sent_again_by_the_same_command() {
+    let fixture = at_most_once(json!({})).await;
+    let secret = fixture.namespace.secret("garenne-consumer-billing").await;
+    let binding = Binding::from_yaml(&secret.unwrap()["garenne.yaml"]).unwrap();
+    let consumer = binding.consumer.unwrap();
+    let route = &consumer.events[0].routes.work;
+    fixture.operator.kill().await;
+    let full = fixture
+        .bind_full_queue(&consumer.copy_exchange, route)
+        .await;
+    fixture.fill(DEAD, [payout("a")]).await;
+
+    let line = "dead replay billing --id a --yes";
+    let said = fixture.run(line).await.failure();
+    assert!(said.contains("a queue refused it"), "{said}");
+    fixture.vhost.management().delete(&full).await;
+    let ended = fixture.run(line).await;
+    assert_eq!(fixture.drain(WORK).await, ["a"]);
+    assert!(ended.failure().contains("--resend"));
 }
 
 #[tokio::test]

@@ -183,6 +183,21 @@ impl Fixture {
         .await;
     }
 
+    /// Binds a queue that refuses every message, which the others still get. Gives its path.
+    pub async fn bind_full_queue(&self, exchange: &str, key: &str) -> String {
+        let management = self.vhost.management();
+        let path = self.vhost.path("queues", "full");
+        let arguments = json!({"x-max-length": 0, "x-overflow": "reject-publish"});
+        management
+            .put(&path, json!({"durable": true, "arguments": arguments}))
+            .await;
+        let channel = self.vhost.channel().await;
+        let (options, none) = Default::default();
+        let bind = channel.queue_bind("full".into(), exchange.into(), key.into(), options, none);
+        bind.await.unwrap();
+        path
+    }
+
     /// A bus on the consumer's binding as it is now.
     pub async fn bus(&self) -> (Bus, BindingFolder) {
         let folder = BindingFolder::empty();

@@ -7,7 +7,6 @@ use garenne_crds::{
 use garenne_tests::{Process, eventually, run, run_with_input};
 use lapin::{
     BasicProperties,
-    options::QueueDeclareOptions,
     types::{AMQPValue, FieldTable},
 };
 use nix::sys::signal::Signal;
@@ -217,22 +216,12 @@ async fn nothing_but_its_routing_key_says_where_an_event_goes() {
 async fn what_one_queue_refused_and_another_took_goes_again_as_a_resend() {
     let kept = Kept::new().await;
     let fixture = &kept.fixture;
-    let channel = fixture.vhost.channel().await;
-    let mut full = FieldTable::default();
-    full.insert("x-max-length".into(), AMQPValue::LongInt(0));
-    let overflow = AMQPValue::LongString("reject-publish".into());
-    full.insert("x-overflow".into(), overflow);
-    let declare = channel.queue_declare("full".into(), QueueDeclareOptions::durable(), full);
-    declare.await.unwrap();
-    let (options, none) = Default::default();
-    let bind = channel.queue_bind("full".into(), "events".into(), PLACED.into(), options, none);
-    bind.await.unwrap();
+    let full = fixture.bind_full_queue("events", PLACED).await;
     kept.keep(PLACED, [event("a")]).await;
 
     let said = fixture.run("dead replay evx/events --yes").await.failure();
     assert!(said.contains("a queue refused it"), "{said}");
     assert_eq!(kept.resends(WORK).await, (vec![], 1));
-    let full = fixture.vhost.path("queues", "full");
     fixture.vhost.management().delete(&full).await;
     assert_eq!(kept.replay("").await["resent"], 1);
     assert_eq!(kept.resends(WORK).await, (vec!["a".into()], 0));
