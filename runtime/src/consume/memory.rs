@@ -103,7 +103,7 @@ impl Memory {
         }
         let result = (self.results.clone(), RefCell::default());
         RESULT
-            .scope(result, runner.run(&incoming, verdict, reservation))
+            .scope(result, runner.run(&mut incoming, verdict, reservation))
             .await?;
         drop(share);
         Ok(incoming.tag)
