@@ -13,7 +13,11 @@ imagePullSecrets: []
 # so choose it before the first EventConsumer and keep it.
 installation: default
 
-# The namespaces to watch, which must exist. The operator then gets a Role in each instead of a ClusterRole.
+# Tells this cluster from another with the same installation, which must not touch its vhosts. Empty means the uid of the
+# namespace kube-system, which a ClusterRole lets the operator read. Never give two clusters the same.
+clusterId: ""
+
+# The namespaces to watch, which must exist. The operator then gets a Role in each instead of a ClusterRole for all.
 # Empty means all.
 namespaces: []
 

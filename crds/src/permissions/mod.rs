@@ -34,7 +34,8 @@ pub struct Permissions {
     /// Its limits on the event exchange. They are needed even where it publishes nothing, as having
     /// none means "all".
     pub topic: TopicPermissions,
-    /// Under `onUnroutable: Keep`, the exchange of unrouted events. It gets the same limits.
+    /// The exchange of unrouted events, if it publishes under `onUnroutable: Keep`. It has the same
+    /// limits there.
     #[serde(rename = "keepExchange", skip_serializing_if = "Option::is_none")]
     pub keep_exchange: Option<String>,
 }
@@ -71,7 +72,7 @@ impl Permissions {
             .as_ref()
             .and_then(|_| binding.name.parse().ok())
             .map(|name| consumer_exchange(&name));
-        let keeps = binding.on_unroutable == OnUnroutable::Keep;
+        let keeps = binding.on_unroutable == OnUnroutable::Keep && !binding.publishes.is_empty();
         let keep_exchange = keeps.then(|| keep_exchange(&binding.exchange));
         let mut exchanges = Vec::from_iter(own_exchange.as_deref());
         if !binding.publishes.is_empty() {

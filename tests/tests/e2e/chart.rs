@@ -77,6 +77,7 @@ async fn values_reach_the_pod() {
     let values = json!({
         "image": {"repository": "registry.example:5000/garenne", "tag": "1.0", "digest": digest},
         "installation": "eu-west",
+        "clusterId": "blue",
         "namespaces": ["shop", "billing"],
         "tolerations": [{"operator": "Exists"}],
         "priorityClassName": "high",
@@ -91,14 +92,13 @@ async fn values_reach_the_pod() {
         format!("registry.example:5000/garenne:1.0@{digest}")
     );
     let arguments = pod["containers"][0]["args"].as_array().unwrap();
-    assert!(
-        arguments.contains(&json!("--installation=eu-west")),
-        "{arguments:?}"
-    );
-    assert!(
-        arguments.contains(&json!("--namespaces=shop,billing")),
-        "{arguments:?}"
-    );
+    for flag in [
+        "--installation=eu-west",
+        "--cluster-id=blue",
+        "--namespaces=shop,billing",
+    ] {
+        assert!(arguments.contains(&json!(flag)), "{arguments:?}");
+    }
     assert_eq!(
         (&pod["tolerations"], &pod["priorityClassName"]),
         (&json!([{"operator": "Exists"}]), &json!("high"))

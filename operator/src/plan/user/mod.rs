@@ -5,7 +5,7 @@ pub mod publishing;
 
 use garenne_crds::{
     ExchangeName,
-    permissions::{NOTHING, Name, Pattern, Permissions},
+    permissions::{Name, Pattern, Permissions},
     topology::keep_exchange,
 };
 
@@ -184,9 +184,7 @@ fn converge(
             write: wanted.topic.write.clone(),
             read: wanted.topic.read.clone(),
         };
-        // Most consumers publish nothing, and each call to the broker counts when thousands start.
-        let is_needless = wanted.keep_exchange.as_ref() == Some(exchange) && topic.write == NOTHING;
-        if !is_needless && !seen.is_some_and(|user| user.topics.contains(&topic)) {
+        if !seen.is_some_and(|user| user.topics.contains(&topic)) {
             changes.push(Change::SetTopicPermissions {
                 user: name.into(),
                 permissions: topic,

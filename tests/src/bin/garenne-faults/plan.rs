@@ -72,11 +72,7 @@ async fn planned(environment: &Environment<'_>) -> Vec<Object> {
                     ],
                 );
                 let exchanges = [&topic["exchange"]].into_iter();
-                // A user that publishes nothing needs no limits there.
-                let keep = rights
-                    .get("keepExchange")
-                    .filter(|_| topic["write"] != "^$");
-                for exchange in exchanges.chain(keep) {
+                for exchange in exchanges.chain(rights.get("keepExchange")) {
                     add(
                         "topic permissions",
                         &[name, exchange, &topic["write"], &topic["read"]],

@@ -233,10 +233,14 @@ impl<const TENANTS: usize> Scene<TENANTS> {
     pub async fn forget_the_claim(&self) {
         let record = self.vhost.path("exchanges", "garenne.@cluster.default");
         self.vhost.management().delete(&record).await;
+        self.forget_the_broker("evx/events").await;
+    }
+
+    pub async fn forget_the_broker(&self, exchange: &str) {
         let patch = r#"--patch={"status": {"broker": null}}"#;
         let arguments = [
             "patch",
-            "evx/events",
+            exchange,
             "--subresource=status",
             "--type=merge",
             patch,

@@ -53,6 +53,10 @@ async fn what_is_published_before_its_consumer_shows_and_can_be_replayed_to_it()
         &scene.plugin("status").await.success(),
         &["keeps 3 events that no queue took"],
     );
+    assert_says(
+        &scene.plugin("dead list").await.stderr,
+        &["dead list eventexchange/events"],
+    );
 
     scene.consumer("billing", &["a"], json!({})).await;
     assert_eq!(scene.vhost.ready("billing.a").await, Some(0));
@@ -117,15 +121,7 @@ async fn a_stored_default_of_drop_is_asked_about_and_one_command_cures_it_under_
     scene
         .restart_operator(async |scene| {
             scene.forget_the_claim().await;
-            let patch = r#"--patch={"status": {"broker": null}}"#;
-            let arguments = [
-                "patch",
-                "evx/meant",
-                "--subresource=status",
-                "--type=merge",
-                patch,
-            ];
-            scene.home.kubectl(&arguments).await.success();
+            scene.forget_the_broker("evx/meant").await;
         })
         .await;
 

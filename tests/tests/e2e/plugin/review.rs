@@ -178,19 +178,27 @@ async fn the_plan_is_what_the_operator_makes() {
                 .map(|name| field(name).to_string())
                 .collect::<Vec<_>>()
         };
-        let planned: BTreeSet<_> = objects
+        let mut planned: BTreeSet<_> = objects
             .clone()
             .filter(|it| it["kind"] == kind)
             .map(|it| fields(it, ours))
             .collect();
+        if path.ends_with("topic-permissions") {
+            let keeping = objects
+                .clone()
+                .filter(|it| it["rights"]["keepExchange"].is_string());
+            let on_keep = [ours[0], "rights/keepExchange", ours[2], ours[3]];
+            planned.extend(keeping.map(|it| fields(it, &on_keep)));
+        }
         let mut made: BTreeSet<_> = management
             .list(&path)
             .await
             .iter()
             .map(|it| fields(it, theirs))
             .collect();
+        // No manifest says which cluster it will be applied to.
         made.retain(|fields| {
-            !["\"\"", "\"amq.", "\"guest"]
+            !["\"\"", "\"amq.", "\"guest", "\"garenne.@cluster."]
                 .iter()
                 .any(|builtin| fields[0].starts_with(builtin))
         });

@@ -113,6 +113,13 @@ impl Arguments {
         for error in &report.unreadable {
             progress.notify(&format!("warning: {error}"));
         }
+        for exchange in report.resources.iter().filter(|it| it.unrouted > Some(0)) {
+            progress.notify(&format!(
+                "note: events that no queue took are not listed here: kubectl garenne dead list \
+                 eventexchange/{} -n {}",
+                exchange.name, exchange.namespace
+            ));
+        }
         let access = self.broker.access();
         let limit = selection.limit;
         let mut missing = MissingIds::all(&selection);
