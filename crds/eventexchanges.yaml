@@ -320,7 +320,7 @@ spec:
                     description: The host and port of the broker.
                     type: string
                   cluster:
-                    description: The uid of its namespace kube-system, or the clusterId of its chart; unknown if it has left no record.
+                    description: Its id, by default the uid of its namespace kube-system; unknown if it has left no record.
                     type: string
                 required:
                 - address

@@ -14,7 +14,7 @@ imagePullSecrets: []
 installation: default
 
 # Tells this cluster from another with the same installation, which must not touch its vhosts. Empty means the uid of the
-# namespace kube-system, which a ClusterRole lets the operator read. Never give two clusters the same.
+# namespace kube-system or, if the release has nothing that is cluster-wide, of its own. Never give two clusters the same.
 clusterId: ""
 
 # The namespaces to watch, which must exist. The operator then gets a Role in each instead of a ClusterRole for all.

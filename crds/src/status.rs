@@ -62,8 +62,7 @@ pub struct BrokerStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct VhostOwner {
-    /// The uid of its namespace kube-system, or the clusterId of its chart; unknown if it has left
-    /// no record.
+    /// Its id, by default the uid of its namespace kube-system; unknown if it has left no record.
     pub cluster: String,
     /// The host and port of the broker.
     pub address: String,

@@ -32,10 +32,18 @@ pub struct Settings {
         value_parser = label
     )]
     pub(crate) installation: String,
-    /// Tells this cluster from another that has the same installation [default: the uid of the
-    /// namespace kube-system]
+    /// Tells this cluster from another that has the same installation [default: the uid of
+    /// --cluster-id-namespace]
     #[arg(long, env = "GARENNE_CLUSTER_ID", value_name = "ID", value_parser = label)]
     pub(crate) cluster_id: Option<String>,
+    /// The namespace whose uid is the cluster's id. It must last as long as the cluster
+    #[arg(
+        long,
+        env = "GARENNE_CLUSTER_ID_NAMESPACE",
+        value_name = "NAMESPACE",
+        default_value = "kube-system"
+    )]
+    pub(crate) cluster_id_namespace: Namespace,
     /// The namespaces to serve, separated by commas [default: all]
     #[arg(long, env = "GARENNE_NAMESPACES", value_delimiter = ',')]
     pub(crate) namespaces: Vec<Namespace>,

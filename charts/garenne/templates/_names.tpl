@@ -37,3 +37,8 @@ name: {{ include "garenne.fullname" (first .) | quote }}
 namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "garenne.labels" . | nindent 2 }}
 {{- end }}
+
+{{/* The namespace whose uid tells this cluster from another. A release with nothing else that is cluster-wide reads its own. */}}
+{{- define "garenne.clusterIdNamespace" -}}
+{{- if or (not .Values.namespaces) .Values.crds.install .Values.rbac.aggregate }}kube-system{{ else }}{{ .Release.Namespace }}{{ end }}
+{{- end }}

@@ -26,6 +26,8 @@ spec:
             - --installation={{ .Values.installation }}
             {{- with .Values.clusterId }}
             - --cluster-id={{ . }}
+            {{- else }}
+            - --cluster-id-namespace={{ include "garenne.clusterIdNamespace" . }}
             {{- end }}
             - --log-format={{ .Values.log.format }}
             - --leader-election-namespace={{ .Release.Namespace }}

@@ -20,11 +20,10 @@
   verbs: [get, create, update]
 {{- end }}
 
-{{- /* The uid of that namespace tells this cluster from another on the same broker. */}}
 {{- define "garenne.rules.cluster-id" -}}
 - apiGroups: [""]
   resources: [namespaces]
-  resourceNames: [kube-system]
+  resourceNames: [{{ include "garenne.clusterIdNamespace" . | quote }}]
   verbs: [get]
 {{- end }}
 
@@ -32,7 +31,8 @@
 {{- $name := include "garenne.fullname" . }}
 {{- $roles := list (dict "name" (printf "%s-lease" $name) "namespace" .Release.Namespace "rules" "lease") }}
 {{- if not .Values.clusterId }}
-{{- $roles = append $roles (dict "name" (printf "%s-cluster-id" $name) "namespace" "" "rules" "cluster-id") }}
+{{- $isOwn := eq (include "garenne.clusterIdNamespace" .) .Release.Namespace }}
+{{- $roles = append $roles (dict "name" (printf "%s-cluster-id" $name) "namespace" (ternary .Release.Namespace "" $isOwn) "rules" "cluster-id") }}
 {{- end }}
 {{- range .Values.namespaces | default (list "") }}
 {{- $roles = append $roles (dict "name" $name "namespace" . "rules" "resources") }}

@@ -207,7 +207,9 @@ fn the_binding_in_the_docs_is_what_the_operator_writes() {
     let spec = consumer(&format!(
         "{PLACED}, retry: {{maxAttempts: 3, delays: [5s, 10s]}}, resultType: billing.invoice.issued"
     ));
-    let written = binding_of(&spec, Routing::OwnExchange).to_yaml();
+    let mut binding = binding_of(&spec, Routing::OwnExchange);
+    binding.on_unroutable = OnUnroutable::default();
+    let written = binding.to_yaml();
     let parse = |text| serde_yaml::from_str::<serde_yaml::Value>(text).unwrap();
     assert_eq!(parse(shown), parse(&written));
 }

@@ -42,7 +42,7 @@ use crate::{broker::VhostClients, metrics::Metrics, plan::scope::Scope, settings
 pub struct Controller {
     cache: Arc<Cache>,
     runner: Arc<Runner>,
-    cluster_id: Option<String>,
+    exchanges: Arc<ExchangeReconciler>,
     /// Cancelled once every watch has listed its objects. Until then, what is not in a store may
     /// still exist.
     synced: CancellationToken,
@@ -62,10 +62,17 @@ impl Controller {
             metrics,
             deletion_deadline: settings.deletion_deadline,
         };
+        let cache = Arc::new(Cache::new(scope, settings.permission_grace_period));
+        let exchanges = ExchangeReconciler {
+            cache: cache.clone(),
+            clients: VhostClients::default(),
+            cluster_id: OnceCell::new_with(settings.cluster_id.clone()),
+            cluster_id_namespace: settings.cluster_id_namespace.to_string(),
+        };
         Self {
-            cache: Arc::new(Cache::new(scope, settings.permission_grace_period)),
+            cache,
             runner: Arc::new(runner),
-            cluster_id: settings.cluster_id.clone(),
+            exchanges: Arc::new(exchanges),
             synced: CancellationToken::new(),
             stopping: CancellationToken::new(),
             workers: TaskTracker::new(),
@@ -74,11 +81,6 @@ impl Controller {
 
     /// Starts the watches, which start the workers. Returns once all have listed their objects.
     pub async fn start(&self) {
-        let exchanges = Arc::new(ExchangeReconciler {
-            cache: self.cache.clone(),
-            clients: VhostClients::default(),
-            cluster_id: OnceCell::new_with(self.cluster_id.clone()),
-        });
         let consumers = Arc::new(ConsumerReconciler {
             cache: self.cache.clone(),
         });
@@ -92,7 +94,7 @@ impl Controller {
         }
         let mut listings = Vec::new();
         for namespace in &namespaces {
-            listings.push(self.watch(exchanges.clone(), namespace));
+            listings.push(self.watch(self.exchanges.clone(), namespace));
             listings.push(self.watch(consumers.clone(), namespace));
             listings.push(self.watch(publishers.clone(), namespace));
             listings.push(self.watch_secrets(namespace));

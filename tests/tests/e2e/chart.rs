@@ -1,7 +1,8 @@
 //! The chart, as Helm renders it and as an API server takes it.
 
 use garenne_tests::{
-    Chart, Cluster, ControlPlane, Namespace, eventually, root, run, run_with_input, tool,
+    Chart, Cluster, ControlPlane, Namespace, Operator, Vhost, eventually, root, run,
+    run_with_input, tool,
 };
 use serde_json::{Value, json};
 
@@ -223,6 +224,12 @@ async fn listed_namespaces_give_permissions_in_those_alone() {
     .await;
     assert!(!may(cluster, &operator, own.name(), "get", "secrets").await);
     assert!(!may(cluster, &operator, "default", "list", "eventconsumers").await);
+
+    // They are enough to tell its cluster from another.
+    let _operator = Operator::of_chart(cluster, &chart).await;
+    let vhost = Vhost::new().await;
+    watched.apply_exchange("events", &vhost, json!({})).await;
+    watched.ready("EventExchange", "events").await;
 }
 
 #[tokio::test]

@@ -197,6 +197,7 @@ async fn every_alert_and_panel_sees_the_trouble_that_it_is_for() {
         "GarenneDeadLetters billing",
         "GarenneKeyBlocked ledger",
         "GarenneMessagesAtRisk billing",
+        "GarenneMessagesAtRisk events",
         "GarenneMessagesAtRisk ledger",
         "GarenneResourceNotReady down",
         "GarenneResourceStalled rival",

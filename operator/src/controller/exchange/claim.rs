@@ -37,7 +37,7 @@ impl ExchangeReconciler {
         status: &mut EventExchangeStatus,
     ) -> Result<()> {
         let scope = &self.cache.scope;
-        let read_id = || context.kubernetes.cluster_id();
+        let read_id = || context.kubernetes.cluster_id(&self.cluster_id_namespace);
         let cluster = self.cluster_id.get_or_try_init(read_id).await?;
         let address = client.login.amqp.address();
         let known = status.broker.as_ref().filter(|it| it.address == address);

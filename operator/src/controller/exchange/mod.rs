@@ -42,6 +42,7 @@ pub struct ExchangeReconciler {
     pub cache: Arc<Cache>,
     pub clients: VhostClients,
     pub cluster_id: OnceCell<String>,
+    pub cluster_id_namespace: String,
 }
 
 #[derive(Default)]

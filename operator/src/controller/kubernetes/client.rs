@@ -152,13 +152,13 @@ impl Kubernetes {
         }
     }
 
-    /// What tells this cluster from any other, a restore of its resources included.
-    pub async fn cluster_id(&self) -> Result<String> {
+    /// The uid of a namespace, which no restore into another cluster brings along.
+    pub async fn cluster_id(&self, namespace: &str) -> Result<String> {
         let namespaces = Api::<Namespace>::all(self.client.clone());
-        let found = self.call(|| namespaces.get_metadata("kube-system")).await;
-        let what = "read the namespace kube-system, whose uid stands in for --cluster-id";
-        let namespace = found.map_err(|error| failed(what, &error))?;
-        Ok(namespace.metadata.uid.unwrap_or_default())
+        let found = self.call(|| namespaces.get_metadata(namespace)).await;
+        let what = format!("read the namespace {namespace}, whose uid stands in for --cluster-id");
+        let found = found.map_err(|error| failed(&what, &error))?;
+        Ok(found.metadata.uid.unwrap_or_default())
     }
 
     /// Records an Event, and logs it. Failing to record it stops nothing: a namespace that is going
