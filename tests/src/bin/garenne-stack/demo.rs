@@ -87,7 +87,11 @@ async fn prune_and_restore(sandbox: &Sandbox, billing: &Process) {
     place(6).await;
     sandbox.show("kubectl garenne status").await;
 
-    narrate("Its queues are still bound. Applied again, it finds every order.");
+    narrate(
+        "The events that no queue took are shipping's own, which have no consumer yet. They are kept too.",
+    );
+
+    narrate("Billing's queues are still bound. Applied again, it finds every order.");
     sandbox
         .show(&format!("kubectl apply -f {MANIFESTS}/billing.yaml"))
         .await;

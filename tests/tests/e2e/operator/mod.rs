@@ -2,6 +2,7 @@
 //! broker.
 
 mod brokers;
+mod client;
 mod clusters;
 mod counts;
 mod credentials;
