@@ -9,7 +9,7 @@ use garenne_crds::{
     API_VERSION, ConsumerName, EventConsumer, EventConsumerSpec, OnUnroutable,
     binding::{Binding, Routing},
     permissions::Permissions,
-    topology::{OWNER_ARGUMENT, Topology, consumer_exchange},
+    topology::{DesiredState, OWNER_ARGUMENT, Topology, consumer_exchange},
 };
 use garenne_tests::{Namespace, Vhost};
 use jiff::Timestamp;
@@ -55,8 +55,9 @@ pub async fn make(site: &Site, count: u32) -> Duration {
         });
     }
     workers[0]
-        .declare_exchange("events", ExchangeKind::Topic, FieldTable::default())
-        .await;
+        .make_exchange()
+        .await
+        .expect("the broker accepts it");
     workers[0].make(0).await.expect("the broker accepts it");
 
     let began = Instant::now();
@@ -79,6 +80,33 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
+    /// What an EventExchange gets.
+    async fn make_exchange(&self) -> anyhow::Result<()> {
+        let kept = DesiredState::unrouted(&"events".parse()?);
+        for name in [
+            "events",
+            "garenne.@cluster.default",
+            &kept.exchanges[0].name,
+        ] {
+            self.declare_exchange(name, ExchangeKind::Topic, FieldTable::default())
+                .await;
+        }
+        for queue in &kept.queues {
+            let durable = QueueDeclareOptions::durable();
+            self.channel
+                .queue_declare(queue.name.as_str().into(), durable, queue_arguments(queue))
+                .await?;
+        }
+        for binding in kept.bindings {
+            let [queue, exchange, key] =
+                [binding.queue, binding.exchange, binding.key].map(Into::into);
+            self.channel
+                .queue_bind(queue, exchange, key, <_>::default(), <_>::default())
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn make(&self, number: u32) -> anyhow::Result<()> {
         let name: ConsumerName = name(number).parse()?;
         let finalizer = Patch::Merge(json!({"metadata": {"finalizers": ["garenne.dev/cleanup"]}}));
