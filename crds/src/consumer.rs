@@ -80,7 +80,8 @@ pub struct EventConsumerSpec {
     /// How often and how soon a failed event is tried again.
     #[serde(default)]
     pub retry: Retry,
-    /// The most messages that one process holds per entry of events, or with ordering per partition.
+    /// The most messages that one process holds per entry of events. With ordering it bounds only the
+    /// handlers, and ordering.window what a process holds.
     #[serde(default = "default_prefetch")]
     #[cfg_attr(feature = "kube", schemars(range(min = 1, max = 2000)))]
     pub prefetch: u32,
@@ -104,7 +105,7 @@ pub struct EventConsumerSpec {
     #[serde(default)]
     pub error_detail: ErrorDetail,
     /// Keeps the events of each key in order, across types, retries and pods. It cannot be added or
-    /// removed later, and makes prefetch immutable. Default none.
+    /// removed later. Default none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ordering: Option<Ordering>,
     /// How long the handlers of one delivery may run before the attempt counts as failed. At most

@@ -13,7 +13,7 @@ use crate::{
     validate::{
         CLASSIC_AT_MOST_ONCE, CONCURRENCY, DEFAULT_NAME, IMMUTABLE, KEY_WITH_PARTITIONS, LONG_NAME,
         ORDERED_AT_MOST_ONCE, ORDERED_PREFETCH, ORDERED_QUEUES, ORDERING_IS_FIXED, OVERLAP,
-        PREFETCH_IS_FIXED, RESULT_LOOP,
+        RESULT_LOOP, WINDOW_IS_FIXED,
     },
 };
 
@@ -117,9 +117,11 @@ fn ordering_rules() -> Vec<ValidationRule> {
             IMMUTABLE,
         ),
         if_ordered(
-            ".spec.prefetch",
-            "!has(oldSelf.spec.ordering) || self.spec.prefetch == oldSelf.spec.prefetch",
-            PREFETCH_IS_FIXED,
+            ".spec.ordering.window",
+            "!has(oldSelf.spec.ordering) \
+             || (has(self.spec.ordering.window) ? self.spec.ordering.window : 0) \
+             == (has(oldSelf.spec.ordering.window) ? oldSelf.spec.ordering.window : 0)",
+            WINDOW_IS_FIXED,
         ),
     ]
 }

@@ -18,6 +18,12 @@ pub struct Ordering {
     #[serde(default = "one")]
     #[cfg_attr(feature = "kube", schemars(range(min = 1, max = 64)))]
     pub partitions: u32,
+    /// How many events of a partition a pod holds. A key that is blocked, slow or hot holds up no
+    /// other until so many wait. Immutable. By default it is what the queues were made with, and for
+    /// new ones 2000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "kube", schemars(range(min = 1, max = 10000)))]
+    pub window: Option<u32>,
     /// Block retries an event whose attempts are spent for ever, and holds back its key. DeadLetter
     /// moves it to the dead queue and goes on.
     #[serde(default)]
@@ -29,6 +35,14 @@ pub struct Ordering {
         schemars(length(max = 100), inner(length(min = 1, max = 255)))
     )]
     pub skip: Vec<String>,
+}
+
+impl Ordering {
+    /// The window of partitions that are made for it.
+    pub fn new_window(&self) -> u16 {
+        let window = self.window.unwrap_or(2_000);
+        window.try_into().unwrap_or(u16::MAX)
+    }
 }
 
 fn one() -> u32 {

@@ -69,8 +69,8 @@ pub(crate) const KEY_WITH_PARTITIONS: &str =
     "needs partitions: 1, as the broker cannot route by what a body holds";
 pub(crate) const ORDERING_IS_FIXED: &str =
     "cannot be added or removed: make a new resource instead";
-pub(crate) const PREFETCH_IS_FIXED: &str = "is immutable with ordering, as pods that differ in it \
-    would reorder events after a crash";
+pub(crate) const WINDOW_IS_FIXED: &str =
+    "is immutable, as pods that differ in it would reorder events after a crash";
 
 impl Spec for EventExchangeSpec {
     const KIND: &str = "EventExchange";
@@ -158,11 +158,8 @@ impl Spec for EventConsumerSpec {
             (Some(ordering), Some(before)) => {
                 let repartitions = ordering.partitions != before.partitions;
                 found.refuse(repartitions, "spec.ordering.partitions", IMMUTABLE);
-                found.refuse(
-                    self.prefetch != old.prefetch,
-                    "spec.prefetch",
-                    PREFETCH_IS_FIXED,
-                );
+                let resizes = ordering.window != before.window;
+                found.refuse(resizes, "spec.ordering.window", WINDOW_IS_FIXED);
             }
             (now, before) => found.refuse(now != before, "spec.ordering", ORDERING_IS_FIXED),
         }
@@ -271,6 +268,7 @@ impl Checks {
 
     fn ordering(&mut self, ordering: &Ordering, spec: &EventConsumerSpec) {
         self.number("spec.ordering.partitions", ordering.partitions, 1..=64);
+        self.number("spec.ordering.window", ordering.window, 1..=10_000);
         self.items("spec.ordering.skip", ordering.skip.len(), 0..=100);
         for (index, id) in ordering.skip.iter().enumerate() {
             let field = format!("spec.ordering.skip[{index}]");

@@ -19,8 +19,7 @@ spec:
   events:
     - type: bank.money.deposited
     - type: bank.money.withdrawn
-  # Neither this nor the partitions can change later.
-  prefetch: 100
   ordering:
+    # This cannot change later.
     partitions: 4
     onFailure: Block

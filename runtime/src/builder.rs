@@ -135,7 +135,7 @@ impl BusBuilder {
     }
 
     /// Sets how long running handlers get to finish at a stop (25 s, which fits a pod's default
-    /// grace of 30 s).
+    /// grace of 30 s). Those of an ordered consumer have until their `handlerTimeout`.
     pub fn stop_timeout(mut self, timeout: Duration) -> Self {
         self.settings.stop_timeout = timeout;
         self

@@ -73,8 +73,10 @@ pub enum ErrorKind {
     Paused,
     /// `KEY_BLOCKED`: an ordered event cannot be handled, and holds back the later ones of its key.
     KeyBlocked,
-    /// `PARTITION_FULL`: events that wait fill the prefetch of a partition, so that no key goes on.
+    /// `PARTITION_FULL`: events that wait fill the window of a partition, and so hold up other keys.
     PartitionFull,
+    /// `ORDER_AT_RISK`: events have come whose order the broker does not keep.
+    OrderAtRisk,
 }
 
 impl Error {
@@ -151,6 +153,7 @@ impl Error {
             ErrorKind::Paused => "PAUSED",
             ErrorKind::KeyBlocked => "KEY_BLOCKED",
             ErrorKind::PartitionFull => "PARTITION_FULL",
+            ErrorKind::OrderAtRisk => "ORDER_AT_RISK",
             ErrorKind::Amqp(code) => return format!("AMQP_{code}").into(),
         })
     }

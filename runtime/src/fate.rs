@@ -53,7 +53,7 @@ pub enum DeadReason {
     Unhandled,
     /// `crashed`: it came back `maxRedeliveries` times, at last from a process that ran it alone.
     Crashed,
-    /// `skipped`: `ordering.skip` lists its id.
+    /// `skipped`: `kubectl garenne dead skip` has given it up, or `ordering.skip` lists its id.
     Skipped,
 }
 

@@ -1,8 +1,8 @@
 //! Declaring a topology over AMQP, where no operator does it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use garenne_crds::topology::{DesiredState, OrderedRole, Queue};
+use garenne_crds::topology::{DesiredState, OrderedRole, Queue, TIMEOUT_ARGUMENT, window_of};
 
 use super::{connection::Connection, topology::TopologyChannel};
 use crate::error::{Error, ErrorKind};
@@ -10,13 +10,16 @@ use crate::error::{Error, ErrorKind};
 /// What the names of the exchanges and queues for unrouted events start with.
 const FOR_UNROUTED: &str = "garenne.@";
 
+/// By a partition's name, its window if it was made with another than a new one gets.
+pub type Windows = BTreeMap<String, u16>;
+
 /// Declares all of it, and deletes nothing. A user that may not declare the queue of unrouted events
 /// goes on without it: only the publishes that would need it fail.
 pub async fn declare(
     topology: &DesiredState,
     connection: &Connection,
     deadline: Duration,
-) -> Result<(), Error> {
+) -> Result<Windows, Error> {
     let is_for_unrouted = |error: &Error| error.to_string().contains(FOR_UNROUTED);
     match declare_all(topology, connection, deadline).await {
         Err(error) if error.kind == ErrorKind::Refused(403) && is_for_unrouted(&error) => {
@@ -37,7 +40,7 @@ async fn declare_all(
     topology: &DesiredState,
     connection: &Connection,
     deadline: Duration,
-) -> Result<(), Error> {
+) -> Result<Windows, Error> {
     let mut channel = TopologyChannel::open(connection, deadline).await?;
     for exchange in &topology.exchanges {
         let (name, kind) = (&exchange.name, exchange.kind.as_str());
@@ -52,9 +55,18 @@ async fn declare_all(
             Err(error) => return Err(error.during(format_args!("declaring exchange {name}"))),
         }
     }
+    let mut windows = Windows::new();
     for queue in &topology.queues {
-        let declared = channel.declare_queue(queue).await;
-        declared.map_err(|error| declaring(queue, error))?;
+        let Err(error) = channel.declare_queue(queue).await else {
+            continue;
+        };
+        match recorded_window(topology, queue, &error) {
+            Some((partition, window)) => drop(windows.insert(partition, window)),
+            // A queue cannot gain an argument.
+            None if differs_in(TIMEOUT_ARGUMENT, &error) => {}
+            None => return Err(declaring(queue, error)),
+        }
+        channel = TopologyChannel::open(connection, deadline).await?;
     }
     for binding in &topology.bindings {
         let (queue, arguments) = (&binding.queue, binding.arguments());
@@ -67,13 +79,33 @@ async fn declare_all(
         let bound = channel.bind_exchange(binding).await;
         bound.map_err(|error| error.during(format_args!("binding exchange {exchange}")))?;
     }
-    channel.close().await
+    channel.close().await?;
+    Ok(windows)
+}
+
+/// Over AMQP, only a refusal tells the arguments of a queue.
+fn recorded_window(topology: &DesiredState, queue: &Queue, error: &Error) -> Option<(String, u16)> {
+    let (consumer, OrderedRole::Suspects(number)) = OrderedRole::parse(&queue.name)? else {
+        return None;
+    };
+    if !topology.with_any_window.contains(&queue.name) || !differs_in("x-max-length", error) {
+        return None;
+    }
+    let text = error.to_string();
+    let (length, _) = text.rsplit_once("current is '")?.1.split_once('\'')?;
+    let partition = OrderedRole::Work(number).queue(&consumer);
+    Some((partition, window_of(length.parse().ok()?)?))
+}
+
+fn differs_in(argument: &str, error: &Error) -> bool {
+    error.kind == ErrorKind::Refused(406)
+        && error.to_string().contains(&format!("arg '{argument}'"))
 }
 
 fn declaring(queue: &Queue, error: Error) -> Error {
     let is_ordered = OrderedRole::parse(&queue.name).is_some();
     let hint = match is_ordered && error.kind == ErrorKind::Refused(406) {
-        true => " (the partitions and the prefetch of an ordered consumer cannot change)",
+        true => " (the partitions and the window of an ordered consumer cannot change)",
         false => "",
     };
     error.during(format_args!("declaring queue {}{hint}", queue.name))
@@ -81,5 +113,5 @@ fn declaring(queue: &Queue, error: Error) -> Error {
 
 /// Whether the exchange exists, and differs only in that argument: the broker compares it last.
 fn has_alternate_exchange(error: &Error) -> bool {
-    error.kind == ErrorKind::Refused(406) && error.to_string().contains("arg 'alternate-exchange'")
+    differs_in("alternate-exchange", error)
 }

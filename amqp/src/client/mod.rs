@@ -25,9 +25,9 @@ pub use self::{
     confirms::ConfirmChannel,
     connection::{Connection, ConnectionEvent, ConnectionEvents},
     copier::Copier,
-    declare::declare,
+    declare::{Windows, declare},
     endpoint::{Endpoint, Query},
-    queue::{Place, QueueChannel},
+    queue::{Hold, QueueChannel},
     refusal::Refusal,
     topology::{Counts, TopologyChannel},
 };

@@ -9,12 +9,13 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt};
+use garenne_crds::topology::{TIMEOUT_ARGUMENT, TIMEOUT_MILLIS};
 use lapin::{
     message::Delivery,
     options::BasicAckOptions,
     types::{AMQPValue, FieldTable, ShortString},
 };
-use tokio::time::{Interval, MissedTickBehavior, Sleep, sleep};
+use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep, sleep};
 
 use super::{
     acks::{Ack, Acks, Unfinished},
@@ -39,13 +40,17 @@ const ACK_TICK: Duration = Duration::from_millis(1);
 /// lapin does not announce that a channel has closed, so its status is read this often.
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Where a subscription lines up for a queue that has a single active consumer.
+/// How long a reader of notes or notices holds them at most.
+const LONGEST_READING: Duration = Duration::from_secs(5);
+
+/// For how long a subscription may hold a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
-    /// Behind all others.
-    Last,
-    /// Ahead of those that line up last.
-    Next,
+pub enum Hold {
+    /// Until the broker's consumer timeout.
+    Limited,
+    /// For any time, on RabbitMQ 4.3 or later. A timeout there takes back only the oldest messages,
+    /// and gives the next consumer new ones ahead of the rest.
+    Unlimited,
 }
 
 /// A channel to one queue. The queue takes back what is unacknowledged when the channel closes.
@@ -110,6 +115,11 @@ impl QueueChannel {
         })
     }
 
+    /// How many messages its subscription may hold.
+    pub fn prefetch(&self) -> u16 {
+        self.prefetch
+    }
+
     /// Takes one message. Do not drop the call half way: the broker may have handed one out.
     pub async fn get(&self) -> Result<Option<Incoming>, Error> {
         self.state().recent_acks = 0;
@@ -129,10 +139,13 @@ impl QueueChannel {
     }
 
     /// Has the queue push its messages, which come out of [`Self::poll_delivery`].
-    pub async fn subscribe(&self, place: Place) -> Result<(), Error> {
+    pub async fn subscribe(&self, hold: Hold) -> Result<(), Error> {
         let mut arguments = FieldTable::default();
-        if place == Place::Next {
-            arguments.insert("x-priority".into(), AMQPValue::LongInt(1));
+        if hold == Hold::Unlimited {
+            arguments.insert(
+                TIMEOUT_ARGUMENT.into(),
+                AMQPValue::LongLongInt(TIMEOUT_MILLIS),
+            );
         }
         let (channel, queue) = (&self.channel, self.queue.clone());
         let subscribe = async {
@@ -149,6 +162,19 @@ impl QueueChannel {
     pub async fn subscribers(&self) -> Result<usize, Error> {
         let counts = count(&self.channel, self.queue.as_str(), self.deadline).await?;
         Ok(counts.consumers)
+    }
+
+    /// Waits until nobody holds a message of a quorum queue, and gives whether that came about. A
+    /// queue gets its messages back only a moment after their channel has closed.
+    pub async fn wait_for_other_readers(&self) -> Result<bool, Error> {
+        let began = Instant::now();
+        while self.subscribers().await? > 0 {
+            if began.elapsed() > LONGEST_READING {
+                return Ok(false);
+            }
+            sleep(ACK_TICK.max(began.elapsed() / 4)).await;
+        }
+        Ok(true)
     }
 
     /// The subscription's next message. An error ends the subscription.

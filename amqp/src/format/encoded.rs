@@ -161,8 +161,8 @@ impl EncodedEvent {
     }
 }
 
-/// Every producer of a key must agree on it, for ever.
-fn bucket_of(key: &str) -> u32 {
+/// The bucket of a key. Every producer of the key must agree on it, for ever.
+pub fn bucket_of(key: &str) -> u32 {
     let mut crc = flate2::Crc::new();
     crc.update(key.as_bytes());
     crc.sum() % u32::from(BUCKETS)

@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use garenne_crds::Format;
 
 pub use self::{
-    encoded::{EncodedEvent, Payload, Unencoded},
+    encoded::{EncodedEvent, Payload, Unencoded, bucket_of},
     json::without_bom,
     metadata::{DecodedEvent, Fingerprint, Metadata, Poison, Trace},
 };

@@ -1,5 +1,6 @@
 //! One message of a dead queue, and what its headers say about why it is there.
 
+pub mod block;
 mod copies;
 mod edit;
 pub(crate) mod unrouted;

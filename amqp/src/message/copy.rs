@@ -53,6 +53,8 @@ pub(crate) fn is_harmful(name: &str) -> bool {
             | headers::REDELIVERIES
             | headers::POSTPONED_AT
             | headers::OWN_FAILURES
+            | headers::BLOCK
+            | headers::COMMAND
             | "x-acquired-count"
             | "x-death"
     ) || name.starts_with("x-first-death-")

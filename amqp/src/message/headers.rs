@@ -60,6 +60,10 @@ pub const OWN_FAILURES: &str = "x-own-failures";
 pub const DROPPED: &str = "x-dropped-headers";
 /// How often a quorum queue has redelivered the message.
 pub const DELIVERY_COUNT: &str = "x-delivery-count";
+/// On a notice, what it says of the block, as JSON.
+pub(crate) const BLOCK: &str = "x-garenne-block";
+/// On a command, what is to be done to which event, as JSON.
+pub(crate) const COMMAND: &str = "x-garenne-command";
 /// Names the scan that made a copy, so that the scan knows it if it comes round again.
 pub(crate) const SCAN_ID: &str = "x-garenne-walk";
 
@@ -102,6 +106,7 @@ pub(crate) fn is_own(name: &str) -> bool {
         || of_edit.contains(&name)
         || of_copy.contains(&name)
         || OF_FAILURE.contains(&name)
+        || [BLOCK, COMMAND].contains(&name)
 }
 
 /// The AMQP headers of a message, by name.

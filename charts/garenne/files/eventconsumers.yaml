@@ -263,7 +263,7 @@ spec:
                 - message: the consumer names 'amq' and 'garenne' are reserved
                   rule: self != 'amq' && self != 'garenne'
               ordering:
-                description: Keeps the events of each key in order, across types, retries and pods. It cannot be added or removed later, and makes prefetch immutable. Default none.
+                description: Keeps the events of each key in order, across types, retries and pods. It cannot be added or removed later. Default none.
                 properties:
                   key:
                     description: A JSON pointer to the key in a message's body, such as /payload/accountId, for producers that set no key. Only with one partition.
@@ -295,10 +295,16 @@ spec:
                       type: string
                     maxItems: 100
                     type: array
+                  window:
+                    description: How many events of a partition a pod holds. A key that is blocked, slow or hot holds up no other until so many wait. Immutable. By default it is what the queues were made with, and for new ones 2000.
+                    format: int64
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
                 type: object
               prefetch:
                 default: 10
-                description: The most messages that one process holds per entry of events, or with ordering per partition.
+                description: The most messages that one process holds per entry of events. With ordering it bounds only the handlers, and ordering.window what a process holds.
                 format: int64
                 maximum: 2000.0
                 minimum: 1.0
@@ -607,9 +613,9 @@ spec:
         - fieldPath: .spec.ordering.partitions
           message: 'is immutable: make a new resource instead'
           rule: '!has(self.spec.ordering) || !has(oldSelf.spec.ordering) || self.spec.ordering.partitions == oldSelf.spec.ordering.partitions'
-        - fieldPath: .spec.prefetch
-          message: is immutable with ordering, as pods that differ in it would reorder events after a crash
-          rule: '!has(self.spec.ordering) || !has(oldSelf.spec.ordering) || self.spec.prefetch == oldSelf.spec.prefetch'
+        - fieldPath: .spec.ordering.window
+          message: is immutable, as pods that differ in it would reorder events after a crash
+          rule: '!has(self.spec.ordering) || !has(oldSelf.spec.ordering) || (has(self.spec.ordering.window) ? self.spec.ordering.window : 0) == (has(oldSelf.spec.ordering.window) ? oldSelf.spec.ordering.window : 0)'
         - message: metadata.name may not be more than 63 characters
           rule: size(self.metadata.name) <= 63
     served: true

@@ -32,8 +32,9 @@ pub const FILE: &str = "garenne.yaml";
 pub const TYPE: &str = "rabbitmq";
 /// The value of the Secret's key `provider`.
 pub const PROVIDER: &str = "garenne";
-/// The version of the format that this release writes, and the highest that it reads.
-pub const VERSION: u32 = 1;
+/// The highest version of the format that this release reads. It writes the lowest that a binding's
+/// content needs.
+pub const VERSION: u32 = 2;
 
 /// Whom a binding is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -97,7 +98,7 @@ pub struct ConsumerBinding {
     /// Which arguments they have, and so whether its dead queues have a delivery limit.
     #[serde(default)]
     pub topology: Profile,
-    /// The most messages held per type.
+    /// The most messages held per type, or with `ordering` the most that are handled at once.
     pub prefetch: u16,
     /// How long the handlers of one delivery may run.
     pub handler_timeout: HandlerTimeout,
@@ -192,7 +193,7 @@ impl Binding {
         let events = spec.events.iter();
         let without_envelope = events.filter(|event| event.format != Format::Envelope);
         Self {
-            version: VERSION,
+            version: 1,
             name: resource_name.into(),
             exchange: exchange.clone(),
             on_unroutable,
@@ -222,8 +223,8 @@ impl Binding {
             .iter()
             .map(|event| EventBinding::new(name, spec, event, true, routing));
         let events: Vec<_> = current.chain(retiring).collect();
-        Self {
-            version: VERSION,
+        let binding = Self {
+            version: 1,
             name: name.to_string(),
             exchange: exchange.clone(),
             on_unroutable,
@@ -246,6 +247,10 @@ impl Binding {
                 options: ConsumerOptions::of(name, spec, routing),
             }),
             formats: BTreeMap::new(),
+        };
+        match &spec.ordering {
+            Some(ordering) => binding.with_window(ordering.new_window()),
+            None => binding,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ConsumerBinding, EventBinding, EventOptions, Routes, Routing};
+use super::{Binding, ConsumerBinding, EventBinding, EventOptions, Routes, Routing};
 use crate::{
     ConsumerName, DeliveryGuarantee, EventConsumerSpec, Format, JsonPointer, OnFailure, TypeName,
     topology::{OrderedQueues, OrderedRole, partition_of},
@@ -21,13 +21,19 @@ pub struct OrderingBinding {
     /// The ids to give up on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skip: Vec<String>,
+    /// Set where it differs from the prefetch, which takes version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) window: Option<u16>,
     /// From 0.
     pub partitions: Vec<PartitionBinding>,
     /// The dead queue of all entries.
     pub dead: RoutedQueue,
     /// The queue for notices of blocks.
     pub blocked: RoutedQueue,
-    /// The queue whose subscribers are the pods that share several partitions.
+    /// The queue for warnings of lost order. A stored binding may lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warnings: Option<RoutedQueue>,
+    /// The queue whose subscribers are the pods that can take a partition. A stored binding may lack it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<String>,
 }
@@ -38,7 +44,7 @@ pub struct OrderingBinding {
 pub struct PartitionBinding {
     /// The queue to consume.
     pub work: RoutedQueue,
-    /// The queue for the crash notes of suspects.
+    /// The queue for crash notes and commands.
     pub suspects: RoutedQueue,
 }
 
@@ -80,10 +86,12 @@ impl OrderingBinding {
             key: ordering.key.clone(),
             on_failure: ordering.on_failure,
             skip: ordering.skip.clone(),
+            window: None,
             partitions: (0..).take(layout.partitions.len()).map(partition).collect(),
             dead: queue(OrderedRole::Dead),
             blocked: queue(OrderedRole::Blocked),
-            pods: layout.pods.map(|queue| queue.name),
+            warnings: Some(queue(OrderedRole::Warnings)),
+            pods: Some(layout.pods.name),
         })
     }
 
@@ -94,7 +102,31 @@ impl OrderingBinding {
     }
 }
 
+impl Binding {
+    /// Gives an ordered consumer the window of its partitions.
+    #[doc(hidden)]
+    pub fn with_window(mut self, window: u16) -> Self {
+        if let Some(consumer) = &mut self.consumer
+            && let Some(ordering) = &mut consumer.options.ordering
+        {
+            ordering.window = Some(window).filter(|&window| window != consumer.prefetch);
+            // A reader of version 1 would hold a prefetch of events, and unequal windows reorder them.
+            self.version = if ordering.window.is_some() { 2 } else { 1 };
+        }
+        self
+    }
+}
+
 impl ConsumerBinding {
+    /// How many events of a partition a pod holds.
+    #[doc(hidden)]
+    pub fn window(&self) -> u16 {
+        let ordering = self.options.ordering.as_ref();
+        let window = ordering.and_then(|ordering| ordering.window);
+        // To the broker, 0 means no limit.
+        window.unwrap_or(self.prefetch).max(1)
+    }
+
     /// The entry that takes this type. One that is retiring gives way to its replacement.
     #[doc(hidden)]
     pub fn entry_of(&self, event_type: &str) -> Option<&EventBinding> {

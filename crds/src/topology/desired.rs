@@ -18,6 +18,8 @@ pub struct DesiredState {
     pub bindings: Vec<QueueBinding>,
     /// The bindings between exchanges. They come last, so that no event arrives before its partition.
     pub exchange_bindings: Vec<ExchangeBinding>,
+    /// The queues of suspects whose spec names no window. One that exists may have another length.
+    pub with_any_window: Vec<String>,
 }
 
 impl DesiredState {
@@ -47,6 +49,10 @@ impl DesiredState {
         }
         if let Some(ordered) = &topology.ordered {
             state.exchanges.extend(ordered.exchanges());
+            if ordered.takes_any_window {
+                let suspects = ordered.partitions.iter().map(|it| it.suspects.name.clone());
+                state.with_any_window.extend(suspects);
+            }
             if owner.is_some() {
                 state.bindings.extend(ordered.copy_bindings());
             }
@@ -71,6 +77,7 @@ impl DesiredState {
         self.queues.extend(other.queues);
         self.bindings.extend(other.bindings);
         self.exchange_bindings.extend(other.exchange_bindings);
+        self.with_any_window.extend(other.with_any_window);
     }
 }
 

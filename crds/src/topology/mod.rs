@@ -20,7 +20,8 @@ pub use names::{
 };
 pub use ordered::{
     BUCKET_HEADER, BUCKETS, EventRoute, MOST_NOTICES, NOTICE_MILLIS, OrderedQueues, OrderedRole,
-    Partition, first_partition_exchange, ordered_prefix, partition_of, partitions_exchange,
+    Partition, TIMEOUT_ARGUMENT, TIMEOUT_MILLIS, WARNING_MILLIS, WINDOW_ARGUMENT,
+    first_partition_exchange, ordered_prefix, partition_of, partitions_exchange, window_of,
 };
 pub use queues::{EventQueues, Queue, RetryQueue, Topology};
 pub use routes::{ExchangeBinding, Hop, QueueBinding, Route, binding_key};

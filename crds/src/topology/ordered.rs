@@ -20,6 +20,16 @@ pub const NOTICE_MILLIS: u32 = 15_000;
 /// For how many of a partition's blocks pods publish notices.
 pub const MOST_NOTICES: u32 = 100;
 
+/// For how long a pod's warning of lost order shows.
+pub const WARNING_MILLIS: u32 = 3_600_000;
+/// The argument of a partition that records its window.
+pub const WINDOW_ARGUMENT: &str = "x-garenne-window";
+/// The argument that says how long a pod may hold an event. RabbitMQ 4.2 heeds it only on the queue.
+pub const TIMEOUT_ARGUMENT: &str = "x-consumer-timeout";
+/// Its value: a year, since a block may last for any time.
+pub const TIMEOUT_MILLIS: i64 = 365 * DAY_MILLIS;
+
+const NOTES_FOR_EACH_EVENT: i64 = 32;
 /// Follows the consumer name. No event type can spell it.
 const STEM: &str = "@ordered";
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
@@ -33,15 +43,21 @@ pub struct OrderedQueues {
     consumer: ConsumerName,
     /// The types and wildcards that reach them.
     pub types: Vec<TypeName>,
+    /// How many events of a partition a pod holds.
+    pub window: u16,
+    /// Whether the spec names no window, and so takes that of queues that exist.
+    #[serde(skip)]
+    pub takes_any_window: bool,
     /// One at least.
     pub partitions: Vec<Partition>,
     /// Where events lie that were given up, whatever their type.
     pub dead: Queue,
     /// It holds notices while an event blocks its key, and is empty otherwise.
     pub blocked: Queue,
-    /// With several partitions. It stays empty, and pods subscribe to it to count each other.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pods: Option<Queue>,
+    /// It holds a warning for a while after a pod has seen events whose order the broker cannot keep.
+    pub warnings: Queue,
+    /// It stays empty. The pods that can take a partition subscribe to it, to count each other.
+    pub pods: Queue,
 }
 
 /// One share of the keys.
@@ -50,7 +66,8 @@ pub struct OrderedQueues {
 pub struct Partition {
     /// Where its events wait. One pod at a time gets them.
     pub work: Queue,
-    /// It holds a crash note for each run of an event that may kill its process, until that run has ended.
+    /// It holds notes on events that have not ended: a crash note for each run of one that may kill its
+    /// process, and the commands that skip or edit one.
     pub suspects: Queue,
 }
 
@@ -66,6 +83,8 @@ pub enum OrderedRole {
     Dead,
     /// [`OrderedQueues::blocked`].
     Blocked,
+    /// [`OrderedQueues::warnings`].
+    Warnings,
     /// [`OrderedQueues::pods`].
     Pods,
 }
@@ -78,6 +97,7 @@ impl OrderedRole {
             Self::Suspects(partition) => format!("{STEM}.{partition}.suspects"),
             Self::Dead => format!("{STEM}.dead"),
             Self::Blocked => format!("{STEM}.blocked"),
+            Self::Warnings => format!("{STEM}.warnings"),
             Self::Pods => format!("{STEM}.pods"),
         }
     }
@@ -94,7 +114,7 @@ impl OrderedRole {
         let partition = word.parse().ok().filter(|&number| number < BUCKETS);
         let candidates = match partition {
             Some(partition) => vec![Self::Work(partition), Self::Suspects(partition)],
-            None => vec![Self::Dead, Self::Blocked, Self::Pods],
+            None => vec![Self::Dead, Self::Blocked, Self::Warnings, Self::Pods],
         };
         let role = candidates.into_iter().find(|role| role.key() == key)?;
         Some((consumer.parse().ok()?, role))
@@ -110,6 +130,12 @@ pub fn ordered_prefix(consumer: &str) -> String {
 pub fn partition_of(bucket: Option<&str>, partitions: usize) -> usize {
     let bucket = (0..BUCKETS).find(|number| Some(&*number.to_string()) == bucket);
     usize::from(bucket.unwrap_or(0)) % partitions.max(1)
+}
+
+/// The window of a partition whose queue of suspects has this `x-max-length`.
+pub fn window_of(most_notes: i64) -> Option<u16> {
+    let window = u16::try_from(most_notes / NOTES_FOR_EACH_EVENT).ok();
+    window.filter(|&window| window > 0 && most_notes % NOTES_FOR_EACH_EVENT == 0)
 }
 
 /// The headers exchange of a consumer with several partitions.
@@ -134,32 +160,53 @@ pub enum EventRoute {
 impl OrderedQueues {
     /// Derives the queues of a spec, if it has `ordering`.
     pub fn new(consumer: &ConsumerName, spec: &EventConsumerSpec) -> Option<Self> {
-        let partitions = spec.ordering.as_ref()?.partitions.clamp(1, BUCKETS.into());
+        Self::made_with(consumer, spec, None)
+    }
+
+    /// The same, where queues may exist that were made with a window.
+    pub fn made_with(
+        consumer: &ConsumerName,
+        spec: &EventConsumerSpec,
+        recorded_window: Option<u16>,
+    ) -> Option<Self> {
+        let ordering = spec.ordering.as_ref()?;
+        let partitions = ordering.partitions.clamp(1, BUCKETS.into());
+        let takes_any_window = ordering.window.is_none();
+        let window = recorded_window.filter(|_| takes_any_window);
+        let window = window.unwrap_or(ordering.new_window());
         let queue = |role: OrderedRole| Queue::new(role.queue(consumer), "quorum");
         // With a limit, the broker would bury the head of a partition and let its successors pass.
         let unlimited = |role| queue(role).with("x-delivery-limit", -1);
         let dead = unlimited(OrderedRole::Dead);
         // The two lengths bound what pods can write. And since the broker refuses to declare a queue
-        // with another length, they keep `partitions` and `prefetch` from changing unnoticed.
+        // with another length, they keep `partitions` and `window` from changing unnoticed.
         let most_notices = 4 * i64::from(MOST_NOTICES) * i64::from(partitions);
-        let most_marks = 32 * i64::from(spec.prefetch);
+        let most_notes = NOTES_FOR_EACH_EVENT * i64::from(window);
         let partition = |number| Partition {
             work: Queue {
                 single_active_consumer: true,
-                ..unlimited(OrderedRole::Work(number)).dead_lettering_to(&dead.name, true)
+                ..unlimited(OrderedRole::Work(number))
+                    .dead_lettering_to(&dead.name, true)
+                    .with(TIMEOUT_ARGUMENT, TIMEOUT_MILLIS)
+                    .with(WINDOW_ARGUMENT, i64::from(window))
             },
             suspects: unlimited(OrderedRole::Suspects(number))
                 .with("x-message-ttl", DAY_MILLIS)
-                .with("x-max-length", most_marks),
+                .with("x-max-length", most_notes),
         };
         Some(Self {
             consumer: consumer.clone(),
             types: spec.types().cloned().collect(),
+            window,
+            takes_any_window,
             partitions: (0..).take(partitions as usize).map(partition).collect(),
             blocked: queue(OrderedRole::Blocked)
                 .with("x-message-ttl", i64::from(NOTICE_MILLIS))
                 .with("x-max-length", most_notices),
-            pods: (partitions > 1).then(|| queue(OrderedRole::Pods)),
+            warnings: unlimited(OrderedRole::Warnings)
+                .with("x-message-ttl", i64::from(WARNING_MILLIS))
+                .with("x-max-length", i64::from(MOST_NOTICES)),
+            pods: queue(OrderedRole::Pods),
             dead,
         })
     }
@@ -169,6 +216,8 @@ impl OrderedQueues {
         let shared = [
             (OrderedRole::Blocked, &self.blocked),
             (OrderedRole::Dead, &self.dead),
+            (OrderedRole::Warnings, &self.warnings),
+            (OrderedRole::Pods, &self.pods),
         ];
         let of_partitions = (0..).zip(&self.partitions).flat_map(|(number, partition)| {
             [
@@ -176,8 +225,7 @@ impl OrderedQueues {
                 (OrderedRole::Work(number), &partition.work),
             ]
         });
-        let pods = self.pods.iter().map(|queue| (OrderedRole::Pods, queue));
-        shared.into_iter().chain(pods).chain(of_partitions)
+        shared.into_iter().chain(of_partitions)
     }
 
     /// The exchanges between the event exchange and the partitions, each after its alternate.

@@ -53,7 +53,7 @@ impl DesiredState {
                 bucket: None,
             }],
             queues: vec![dropped, unrouted],
-            exchange_bindings: Vec::new(),
+            ..Self::default()
         }
     }
 }

@@ -86,8 +86,8 @@ fn unknown_fields_crlf_and_a_byte_order_mark_change_nothing() {
 #[test]
 fn a_later_version_is_refused_before_its_fields_are_guessed_at() {
     assert!(matches!(
-        Binding::from_yaml("version: 2\nname: [changed]"),
-        Err(Unreadable::TooNew(2))
+        Binding::from_yaml("version: 3\nname: [changed]"),
+        Err(Unreadable::TooNew(3))
     ));
 }
 

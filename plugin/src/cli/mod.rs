@@ -1,5 +1,6 @@
 //! The command line: a module for each verb, and what they share.
 
+mod blocks;
 mod completion;
 mod dead;
 mod diff;

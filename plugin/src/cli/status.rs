@@ -58,7 +58,10 @@ impl Arguments {
                 output::eprint(format_args!("No resources found in {place} namespace."));
                 Ok(())
             }
-            Format::Text => output::print(&self.text(&report.resources)),
+            Format::Text => {
+                output::print(&self.text(&report.resources))?;
+                output::print(&super::blocks::of_status(cluster, &report.resources).await)
+            }
             Format::Json => output::print(&output::json(&report)?),
             Format::Yaml => output::print(&output::yaml(&report)?),
         }

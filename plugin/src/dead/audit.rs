@@ -27,7 +27,6 @@ pub(super) async fn record(
     outcome: &Outcome,
     chosen_how: &str,
 ) -> Result<()> {
-    let user = user_name(cluster).await;
     let owner = &queues.owner;
     let mut letters = count(outcome.counts.total(), queues.noun());
     if queues.is_orphaned() {
@@ -36,22 +35,37 @@ pub(super) async fn record(
     if outcome.edited > 0 {
         letters += &format!(", {} of them edited", outcome.edited);
     }
-    let did = action.past_tense();
-    let mut note = escape(&format!("{user} {did} {letters}{chosen_how}"));
-    note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
-    let (type_, reason) = match action {
+    let deed = format!("{} {letters}{chosen_how}", action.past_tense());
+    let kind = match action {
         Action::Replay => (EventType::Normal, "DeadLettersReplayed"),
         Action::Purge => (EventType::Warning, "DeadLettersPurged"),
     };
+    publish(cluster, queues, kind, &format!("{action:?}"), &deed).await
+}
+
+/// The note is the user's name and the deed.
+pub(super) async fn publish(
+    cluster: &Cluster,
+    queues: &DeadQueues,
+    (type_, reason): (EventType, &str),
+    action: &str,
+    deed: &str,
+) -> Result<()> {
+    let mut note = escape(&format!("{} {deed}", user_name(cluster).await));
+    note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
     let event = Event {
         type_,
         reason: reason.into(),
         note: Some(note),
-        action: format!("{action:?}"),
+        action: action.into(),
         secondary: None,
     };
     let recorder = Recorder::new(cluster.client.clone(), "kubectl-garenne".into());
-    request("create an Event", recorder.publish(&event, &owner.object)).await
+    request(
+        "create an Event",
+        recorder.publish(&event, &queues.owner.object),
+    )
+    .await
 }
 
 /// Who the API server takes the user for.

@@ -1,7 +1,7 @@
 //! Listing, replaying, editing and purging dead letters, as the consumer's own broker user.
 
 mod audit;
-mod blocks;
+pub mod blocks;
 mod chooser;
 mod guard;
 mod head;

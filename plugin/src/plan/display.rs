@@ -105,6 +105,7 @@ impl Object {
             }
             Self::Ordering(ordering) => vec![
                 set("partitions", &ordering.partitions),
+                ordering.window.and_then(|window| set("window", &window)),
                 ordering.key.as_ref().and_then(|key| set("key", key)),
                 set("onFailure", &format!("{:?}", ordering.on_failure)),
                 set("skip", &json!(ordering.skip)).filter(|_| !ordering.skip.is_empty()),

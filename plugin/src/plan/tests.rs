@@ -324,7 +324,7 @@ fn an_ordered_consumer_shows_its_shared_queues_and_the_way_to_each_partition() {
         "      x-queue-type: \"quorum\"\n      x-single-active-consumer: true\n",
         "      delays: 5s\n  binding events [a] -> ledger.@ordered.0\n",
         "  binding garenne.ledger [@ordered.dead] -> ledger.@ordered.dead\n",
-        "1 exchange, 4 queues, 6 bindings, 1 user.",
+        "1 exchange, 6 queues, 8 bindings, 1 user.",
     ] {
         assert!(one.contains(part), "{part} is not in {one}");
     }
@@ -339,7 +339,7 @@ fn an_ordered_consumer_shows_its_shared_queues_and_the_way_to_each_partition() {
         "  binding garenne.ledger.partitions [x-bucket \"62\"] -> ledger.@ordered.2\n",
         "  binding garenne.ledger.first-partition [] -> ledger.@ordered.0\n",
         "  binding events [b.*.#] -> exchange garenne.ledger.partitions\n",
-        "3 exchanges, 9 queues, 76 bindings, 1 user.",
+        "3 exchanges, 10 queues, 77 bindings, 1 user.",
     ] {
         assert!(text(&three).contains(part), "{part}");
     }

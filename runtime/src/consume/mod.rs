@@ -10,11 +10,13 @@
 //! | `decide` | Turns the handlers' outcome into an action. It is pure. |
 //! | `decode` | Reads the event, or finds that the message is poison |
 //! | `admit` | Holds a message back for `concurrency`, `rateLimit`, a pause or a suspect |
+//! | `memory` | Keeps large events within a budget, and the bodies that wait in a file |
 //! | `queue_config` | Says what the binding means for one entry |
 
 mod admit;
 mod decide;
 mod decode;
+mod memory;
 mod ordered;
 mod pipeline;
 mod queue_config;
@@ -24,12 +26,12 @@ mod start;
 
 pub(crate) use self::{
     admit::quarantine::Quarantine,
+    memory::Memory,
     pipeline::InFlight,
     queue_config::find_event,
-    receive::memory::Memory,
     start::{coverage::Coverage, launcher::Launcher},
 };
 pub use self::{
-    receive::memory::reserve_for_result,
+    memory::reserve_for_result,
     start::{consumer::Consumer, subscription::Subscription},
 };

@@ -17,8 +17,6 @@ use crate::{
 /// Waiting and handling together stay below the 30 minutes after which the broker takes a message
 /// back.
 const LONGEST_HOLD: Duration = Duration::from_secs(28 * 60);
-/// Leaves room for a broker whose timeout is half the default.
-const LONGEST_ORDERED_HOLD: Duration = Duration::from_secs(10 * 60);
 /// Keeps a short `handlerTimeout` from sending a backlog round and round.
 const SHORTEST_WAIT: Duration = Duration::from_secs(15);
 
@@ -113,12 +111,6 @@ impl QueueConfig {
         self.handler_timeout
             .min(until_taken_back)
             .max(SHORTEST_WAIT)
-    }
-
-    /// How long an ordered event may stay on one channel before its last attempt there starts.
-    pub fn longest_hold(&self) -> Duration {
-        let until_taken_back = LONGEST_HOLD.saturating_sub(self.handler_timeout);
-        until_taken_back.min(LONGEST_ORDERED_HOLD)
     }
 
     pub fn is_ordered(&self) -> bool {

@@ -61,7 +61,7 @@ use crate::{
 #[derive(Clone)]
 pub struct TestBus {
     bus: Bus,
-    broker: Arc<MemoryBroker>,
+    pub(crate) broker: Arc<MemoryBroker>,
     /// By id. Each token is cancelled once its event is due, or is cancelled itself.
     scheduled: Arc<Mutex<BTreeMap<String, CancellationToken>>>,
 }

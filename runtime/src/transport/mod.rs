@@ -15,7 +15,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use garenne_amqp::{
-    client::{Place, Unfinished},
+    client::{Hold, Unfinished},
     letter::DeadLetter,
     message::{Incoming, Message, Outgoing},
 };
@@ -54,7 +54,8 @@ pub(crate) trait Connection: Send + Sync {
     /// Waits until it is open. The token is cancelled when it is lost, or another takes its place.
     fn opened(&self) -> BoxFuture<'_, CancellationToken>;
 
-    /// Opens a channel for one queue, whose subscription may hold `prefetch` messages.
+    /// Opens a channel for one queue, whose subscription may hold `prefetch` messages. A partition
+    /// that this process declares, and that was made with another window, gets that.
     fn open_channel<'a>(
         &'a self,
         queue: &'a str,
@@ -70,6 +71,8 @@ pub(crate) trait Connection: Send + Sync {
 /// A channel to one queue. What has no comment here is as for a
 /// [`QueueChannel`](garenne_amqp::client::QueueChannel).
 pub(crate) trait Channel: Send + Sync {
+    fn prefetch(&self) -> u16;
+
     fn get(&self) -> BoxFuture<'_, Result<Option<Incoming>, Error>>;
 
     fn left_by_get(&self) -> usize;
@@ -77,9 +80,11 @@ pub(crate) trait Channel: Send + Sync {
     /// Waits until another [`Self::get`] is worthwhile. A broker that cannot tell waits `pause`.
     fn wait_before_get(&self, pause: Duration) -> BoxFuture<'_, ()>;
 
-    fn subscribe(&self, place: Place) -> BoxFuture<'_, Result<(), Error>>;
+    fn subscribe(&self, hold: Hold) -> BoxFuture<'_, Result<(), Error>>;
 
     fn subscribers(&self) -> BoxFuture<'_, Result<usize, Error>>;
+
+    fn wait_for_other_readers(&self) -> BoxFuture<'_, Result<bool, Error>>;
 
     /// Tells the test kit what waits for a person, so that a test does not.
     fn report_blocks(&self, _: PartitionBlocks) {}

@@ -4,7 +4,7 @@
 use std::{future::poll_fn, time::Duration};
 
 use futures::{StreamExt, future::join_all};
-use garenne_amqp::client::{Endpoint, Place, QueueChannel, Unfinished};
+use garenne_amqp::client::{Endpoint, Hold, QueueChannel, Unfinished};
 use garenne_tests::{DEADLINE, Relay, Vhost, eventually, eventually_eq};
 use lapin::{
     Channel, Connection, Consumer,
@@ -168,7 +168,7 @@ async fn our_cancel_waits_for_what_a_slow_broker_has_yet_to_hand_out() {
     let connection = endpoint.connect("slow", DEADLINE).await.unwrap();
     let channel = QueueChannel::open(&connection, &queue, PREFETCH, DEADLINE).await;
     let channel = channel.unwrap();
-    channel.subscribe(Place::Last).await.unwrap();
+    channel.subscribe(Hold::Limited).await.unwrap();
     let next = async || poll_fn(|cx| channel.poll_delivery(cx)).await;
     for _ in 0..PREFETCH {
         channel.ack(next().await.unwrap().tag);

@@ -364,6 +364,9 @@ impl Consumer<'_> {
             self.access.exchange.on_unroutable,
             Routing::OwnExchange,
         );
+        if let Some(layout) = ordered::layout_of(self.name, self.spec, snapshot) {
+            binding = binding.with_window(layout.window);
+        }
         binding.publishes.retain(may_publish);
         if let Some(consumer) = &mut binding.consumer {
             consumer.events.retain(|event| {

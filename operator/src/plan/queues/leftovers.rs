@@ -3,7 +3,7 @@
 //! Pods would never handle them, or not in order. So the new resource gets nothing and deletes
 //! nothing, and what was bound goes on filling.
 
-use garenne_crds::topology::{OrderedQueues, Role};
+use garenne_crds::topology::Role;
 
 use super::{QueueInput, QueuePlan, ordered, planner::Planner, retire::Timers, unbind_denied};
 use crate::plan::snapshot::Snapshot;
@@ -16,7 +16,7 @@ pub fn conflict(input: &QueueInput, snapshot: &Snapshot) -> Option<QueuePlan> {
     }
     let timers = Timers::default();
     let of_types = Planner::new(input, snapshot, &timers);
-    let differences = match OrderedQueues::new(input.name, input.spec) {
+    let differences = match ordered::layout_of(input.name, input.spec, snapshot) {
         Some(layout) => {
             let known = of_types.known_types();
             let mut queues = Vec::from_iter(snapshot.queues_of(input.name));

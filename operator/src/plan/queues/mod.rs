@@ -16,7 +16,7 @@ use std::{
 
 use garenne_crds::{
     ConsumedEvent, ConsumerName, DeletionPolicy, EventConsumerSpec, ExchangeName, TypeName,
-    topology::{OrderedQueues, consumer_exchange},
+    topology::consumer_exchange,
 };
 
 use self::{
@@ -92,7 +92,7 @@ pub fn converge(input: &QueueInput, snapshot: &Snapshot, timers: &Timers) -> Que
     if let Some(plan) = leftovers::conflict(input, snapshot) {
         return plan;
     }
-    if let Some(layout) = OrderedQueues::new(input.name, input.spec) {
+    if let Some(layout) = ordered::layout_of(input.name, input.spec, snapshot) {
         return ordered::converge(input, &layout, snapshot, timers);
     }
     let mut planner = Planner::new(input, snapshot, timers);
@@ -145,7 +145,7 @@ pub fn clean_up(
         return QueuePlan::default();
     }
     let policy = input.spec.deletion_policy;
-    if let Some(layout) = OrderedQueues::new(input.name, input.spec) {
+    if let Some(layout) = ordered::layout_of(input.name, input.spec, snapshot) {
         return ordered::clean_up(input, &layout, snapshot, timers, waited);
     }
     let mut planner = Planner::new(input, snapshot, timers);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
-use garenne_crds::topology::{MOST_NOTICES, OrderedRole, Role};
+use garenne_crds::topology::{MOST_NOTICES, OrderedRole, Role, TIMEOUT_MILLIS};
 use serde_json::Value;
 
 use crate::plan::snapshot::{ExchangeRow, QueueRow, Snapshot, table::Table};
@@ -62,10 +62,6 @@ pub fn diverting<'a>(row: &'a ExchangeRow, snapshot: &'a Snapshot) -> Option<Sou
     })
 }
 
-/// How long a pod holds an ordered event before it moves to a new channel, and the most that this
-/// and a handler's time come to.
-const ORDERED_HOLD: Duration = Duration::from_secs(10 * 60);
-const LONGEST_HOLD: Duration = Duration::from_secs(28 * 60);
 /// A notice has up to 64 KiB of its event, and headers.
 const LARGEST_NOTICE: u64 = 128 << 10;
 
@@ -81,7 +77,7 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// `None` for a queue that holds nothing, and that no policy can harm.
+    /// `None` for a queue that holds nothing, or only warnings that a pod's health has too.
     pub fn of(role: OrderedRole) -> Option<Self> {
         match role {
             OrderedRole::Work(_) => Some(Self::Partition),
@@ -98,6 +94,8 @@ pub struct Covered<'a> {
     purpose: Purpose,
     row: &'a QueueRow,
     handler_timeout: Duration,
+    /// Whether a policy's consumer timeout wins over that of a partition's pods, as on RabbitMQ 4.2.
+    times_pods_out: bool,
     /// The operator policy first, as its `overflow` wins. Of two numbers the lower does, so each
     /// can be judged alone.
     policies: Vec<(Source<'a>, &'a Table)>,
@@ -130,6 +128,10 @@ impl<'a> Covered<'a> {
             purpose,
             row,
             handler_timeout,
+            times_pods_out: snapshot
+                .version
+                .as_ref()
+                .is_none_or(|it| it.starts_with("4.2.")),
             policies,
         }
     }
@@ -149,6 +151,7 @@ impl<'a> Covered<'a> {
     fn harm(&self, key: &str, value: &Value) -> Option<&'static str> {
         match self.purpose {
             Purpose::Plain(role) => self.harm_to_messages(role, key, value),
+            Purpose::Partition if key == "consumer-timeout" => self.harm_to_order(key, value),
             Purpose::Partition => {
                 let as_work_queue = self.harm_to_messages(Role::Work, key, value);
                 as_work_queue.or_else(|| self.harm_to_order(key, value))
@@ -167,12 +170,11 @@ impl<'a> Covered<'a> {
             "delayed-retry-type" => self
                 .delays_returns(value)
                 .then_some("lets later events pass those that a pod gave back"),
-            "consumer-timeout" => {
-                let hold = (ORDERED_HOLD + self.handler_timeout).min(LONGEST_HOLD);
-                is_below(value, hold.as_millis().try_into().ok()).then_some(
-                    "takes a partition from a pod whose event waits, so its attempts can start over",
-                )
-            }
+            "consumer-timeout" => (self.times_pods_out
+                && is_below(value, Some(TIMEOUT_MILLIS.unsigned_abs())))
+            .then_some(
+                "takes a partition from a pod whose event waits, so its attempts can start over",
+            ),
             _ => None,
         }
     }
@@ -194,7 +196,7 @@ impl<'a> Covered<'a> {
             _ => false,
         };
         loses.then_some(match is_of_crash_notes {
-            true => "can hide which event kills its process",
+            true => "can hide which event kills its process, and undo the edit of one that blocks",
             false => "can hide that an event blocks its key",
         })
     }
@@ -384,8 +386,8 @@ mod tests {
             (json!({"overflow": "drop-head"}), "W"),
             (json!({"delivery-limit": 1000}), "DSW"),
             (json!({"delivery-limit": -1}), ""),
-            (json!({"consumer-timeout": 899_999}), "W"),
-            (json!({"consumer-timeout": 900_000}), ""),
+            (json!({"consumer-timeout": 86_400_000}), "W"),
+            (json!({"consumer-timeout": TIMEOUT_MILLIS}), ""),
             (
                 json!({"delayed-retry-type": "all", "delayed-retry-min": 9}),
                 "DSW",
@@ -399,7 +401,9 @@ mod tests {
                     "effective_policy_definition": policy,
                 });
                 let row = serde_json::from_value(row).unwrap();
-                let purpose = Purpose::of(role).unwrap();
+                let Some(purpose) = Purpose::of(role) else {
+                    return false;
+                };
                 let covered = Covered::new(purpose, &row, Duration::from_secs(300), &snapshot);
                 !covered.harms().is_empty()
             });

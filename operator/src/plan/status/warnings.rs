@@ -9,7 +9,7 @@ use garenne_crds::{
     ExchangeName,
     annotations::DISMISS,
     status::{BrokerStatus, Counts, Warning},
-    topology::{Role, dropped_queue, unrouted_queue},
+    topology::{OrderedRole, Role, dropped_queue, unrouted_queue},
 };
 
 use super::policies::{self, Covered, Purpose};
@@ -53,7 +53,17 @@ pub fn of_queues(consumer: &str, handler_timeout: Duration, snapshot: &Snapshot)
         warnings.push(warning(reason, message));
     }
     warnings.extend(few_replicas(consumer, snapshot));
+    warnings.extend(order_at_risk(consumer, snapshot));
     warnings
+}
+
+/// The operator reads no message, and so knows only that a pod has warned.
+fn order_at_risk(consumer: &str, snapshot: &Snapshot) -> Option<Warning> {
+    let warnings = snapshot.queue(&OrderedRole::Warnings.queue(consumer))?;
+    let message = "within the last hour, events came that the broker does not keep in order: they \
+        differ in their AMQP priority, or have a key and not its x-bucket. kubectl garenne status \
+        names them. Correct their producer";
+    (warnings.depth() > Some(0)).then(|| warning("OrderAtRisk", message.into()))
 }
 
 /// For those who count on hearing that no queue took an event.

@@ -1,8 +1,9 @@
-//! `dead edit`: corrects the body of one letter in an editor, and replays it.
+//! `dead edit`: corrects a body in an editor. A letter is then replayed, and an event that blocks its
+//! key is handled in its place.
 
 use std::{env, ffi::OsString, fs, ops::ControlFlow, path::Path, process::Command};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use garenne_amqp::letter::{DeadLetter, ReplayRisk};
 use garenne_crds::{binding::EventBinding, text};
@@ -10,18 +11,39 @@ use garenne_crds::{binding::EventBinding, text};
 use super::{
     flags::{RiskFlags, Target},
     settle::CHECK_FIRST,
+    skip::WaitFlag,
     terminal::Interrupt,
 };
 use crate::{
     cli::{input, output},
     cluster::Cluster,
-    dead::{self, Action, DeadQueues, Fingerprint, Operation, Picked, Selection, Skip},
+    dead::{
+        self, Action, DeadQueues, Fingerprint, Operation, Picked, Selection, Skip,
+        blocks::{self, Blocking, Settling},
+    },
     text::indent_json,
 };
 
 const MOST_MIB: u64 = 16;
 
+struct Wording {
+    question: &'static str,
+    /// What holds if nothing is sent.
+    as_before: &'static str,
+}
+
+const OF_LETTER: Wording = Wording {
+    question: "Replay the edited letter?",
+    as_before: "the letter stays dead",
+};
+const OF_BLOCK: Wording = Wording {
+    question: "Handle the edited event in its place?",
+    as_before: "the event goes on blocking",
+};
+
 /// Change the body of one dead letter in $KUBE_EDITOR or $EDITOR, check it, and replay it
+///
+/// An event that blocks its key is corrected in its place, ahead of the later events of that key.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -36,7 +58,9 @@ pub struct Arguments {
     run_again: bool,
     #[command(flatten)]
     risks: RiskFlags,
-    /// Do not ask before the replay
+    #[command(flatten)]
+    wait: WaitFlag,
+    /// Do not ask before it is sent
     #[arg(short, long)]
     yes: bool,
 }
@@ -56,28 +80,19 @@ impl Arguments {
             types: self.types.clone(),
             ..Default::default()
         };
+        if let Some(blocking) = blocks::list(queues, &selection).await?.into_iter().next() {
+            return self.edit_block(cluster, queues, blocking, &interrupt).await;
+        }
         let operation = Operation::new(queues, Action::Replay, &selection)?;
         let operation = operation.taking(self.risks.taken(self.run_again));
         // The queue is free again while the editor is open.
         let (event, letter) = find(queues, &selection, &interrupt).await?;
         operation.check_edit(&event, &letter).map_err(refusal)?;
-        let shown = editable(&letter);
-        let file = tempfile::Builder::new()
-            .prefix("garenne-edit-")
-            .suffix(".json")
-            .tempfile();
-        let mut file = file
-            .context("cannot write to the temporary folder")?
-            .into_temp_path();
-        fs::write(&file, &shown)?;
-
-        let replay = async {
-            let Some(body) = self
-                .new_body(&file, &shown, &event, &letter, &interrupt)
-                .await?
-            else {
-                return output::print("Nothing was changed, so the letter stays dead.\n");
-            };
+        let check = |body| match letter.edited(&event, body, "") {
+            Ok(_) => Ok(()),
+            Err(rule) => bail!("{rule}"),
+        };
+        let replay = async |body| {
             let mut picked = Picked::default();
             picked.add_edited(Fingerprint::of(&event, &letter), body);
             let operation = operation.only(picked);
@@ -99,43 +114,80 @@ impl Arguments {
             );
             Ok(())
         };
-        replay.await.map_err(|error| {
-            file.disable_cleanup(true);
-            anyhow!("{error:#}\nYour text is kept in {}", file.display())
-        })
+        self.correct(&letter, &OF_LETTER, &interrupt, check, replay)
+            .await
     }
 
-    /// Opens the editor until the file is a valid event, and asks whether to send that. `None` if
-    /// it is unchanged.
-    async fn new_body(
+    async fn edit_block(
         &self,
-        file: &Path,
-        shown: &[u8],
-        event: &EventBinding,
-        letter: &DeadLetter,
+        cluster: &Cluster,
+        queues: &DeadQueues,
+        blocking: Blocking,
         interrupt: &Interrupt,
-    ) -> Result<Option<Bytes>> {
-        loop {
-            open_editor(file)?;
-            let body = read_back(file, shown)?;
-            if body.trim_ascii().is_empty() || body.trim_ascii_end() == shown.trim_ascii_end() {
-                return Ok(None);
-            }
-            if let Err(rule) = letter.edited(event, body.clone(), "") {
+    ) -> Result<()> {
+        let mut settling = Settling {
+            queues,
+            blocking,
+            timeout: self.wait.timeout(),
+            monitor: &interrupt.progress(),
+        };
+        settling.fetch_body().await?;
+        let check = |body| settling.edited(body, "").map(drop);
+        let apply = async |body| {
+            settling.edit(cluster, body).await?;
+            output::print("1 blocking event edited. Its pod tries it in its place, at attempt 1.\n")
+        };
+        let notice = &settling.blocking.notice;
+        self.correct(notice, &OF_BLOCK, interrupt, check, apply)
+            .await
+    }
+
+    /// Opens the editor until the file passes `check`, asks whether to send that, and does.
+    async fn correct(
+        &self,
+        letter: &DeadLetter,
+        Wording {
+            question,
+            as_before,
+        }: &Wording,
+        interrupt: &Interrupt,
+        check: impl Fn(Bytes) -> Result<()>,
+        send: impl AsyncFnOnce(Bytes) -> Result<()>,
+    ) -> Result<()> {
+        let shown = editable(letter);
+        let file = tempfile::Builder::new()
+            .prefix("garenne-edit-")
+            .suffix(".json")
+            .tempfile();
+        let mut file = file
+            .context("cannot write to the temporary folder")?
+            .into_temp_path();
+        fs::write(&file, &shown)?;
+
+        let edit = async {
+            let body = loop {
+                open_editor(&file, as_before)?;
+                let body = read_back(&file, &shown)?;
+                if body.trim_ascii().is_empty() || body.trim_ascii_end() == shown.trim_ascii_end() {
+                    return output::print(&format!("Nothing was changed, so {as_before}.\n"));
+                }
+                let Err(rule) = check(body.clone()) else {
+                    break body;
+                };
                 let refusal = format!("that is no valid event: {rule}");
                 ensure!(!self.yes, refusal);
                 output::eprint(&refusal);
-                ensure!(
-                    interrupt.ask("Edit it again?").await?,
-                    "the letter stays dead"
-                );
-                continue;
-            }
+                ensure!(interrupt.ask("Edit it again?").await?, *as_before);
+            };
             if !self.yes {
-                interrupt.confirm("Replay the edited letter?").await?;
+                interrupt.confirm(question).await?;
             }
-            return Ok(Some(body));
-        }
+            send(body).await
+        };
+        edit.await.map_err(|error| {
+            file.disable_cleanup(true);
+            anyhow!("{error:#}\nYour text is kept in {}", file.display())
+        })
     }
 }
 
@@ -181,7 +233,7 @@ fn read_back(file: &Path, shown: &[u8]) -> Result<Bytes> {
 }
 
 /// As with git, the variable holds a command line, such as `code --wait`.
-fn open_editor(file: &Path) -> Result<()> {
+fn open_editor(file: &Path, as_before: &str) -> Result<()> {
     let mut chosen = ["KUBE_EDITOR", "EDITOR"]
         .into_iter()
         .filter_map(env::var_os);
@@ -197,7 +249,7 @@ fn open_editor(file: &Path) -> Result<()> {
     let status = status.context("cannot start a shell for the editor")?;
     ensure!(
         status.success(),
-        "the editor {} failed ({status}): the letter stays dead",
+        "the editor {} failed ({status}): {as_before}",
         editor.display()
     );
     Ok(())

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cli::output::{self, Format},
     cluster::Cluster,
-    dead::{self, DeadQueues, MissingIds, Monitor, Selection, Summary},
+    dead::{self, DeadQueues, MissingIds, Monitor, Selection, Summary, blocks::BlockSummary},
     status::{Report, Scope},
     text::count,
 };
@@ -170,7 +170,11 @@ async fn read(
     progress: &Progress,
 ) -> Result<MissingIds> {
     let missing = dead::for_each_with_blocks(&queues, selection, progress, |event, letter| {
-        listing.add(&place, Summary::new(event, letter))?;
+        listing.add(
+            &place,
+            Summary::new(event, letter),
+            BlockSummary::of(letter),
+        )?;
         Ok(ControlFlow::Continue(()))
     })
     .await;

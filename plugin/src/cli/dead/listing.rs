@@ -12,10 +12,11 @@ use tempfile::SpooledTempFile;
 
 use crate::{
     cli::{
+        blocks,
         output::{self, Format},
         table::{Table, cell},
     },
-    dead::{Cause, Counts, Summary},
+    dead::{Cause, Counts, Summary, blocks::BlockSummary},
 };
 
 /// Whose letter it is, in a listing of several consumers.
@@ -31,6 +32,8 @@ struct Row {
     place: Option<Place>,
     #[serde(flatten)]
     summary: Summary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    block: Option<BlockSummary>,
 }
 
 #[derive(Serialize)]
@@ -49,6 +52,7 @@ pub struct Listing {
     most_rows: u64,
     table: Table,
     spool: BufWriter<SpooledTempFile>,
+    blocks: Vec<blocks::Row>,
 }
 
 impl Listing {
@@ -61,6 +65,7 @@ impl Listing {
             most_rows,
             table: Table::new(&titles(has_places, &header)),
             spool: BufWriter::new(SpooledTempFile::new(2 << 20)),
+            blocks: Vec::new(),
         }
     }
 
@@ -68,10 +73,23 @@ impl Listing {
         self.total
     }
 
-    pub fn add(&mut self, place: &Option<Place>, summary: Summary) -> Result<()> {
+    pub fn add(
+        &mut self,
+        place: &Option<Place>,
+        summary: Summary,
+        block: Option<BlockSummary>,
+    ) -> Result<()> {
+        if let Some(block) = &block {
+            let consumer = place
+                .as_ref()
+                .map(|it| format!("{}/{}", it.namespace, it.consumer));
+            self.blocks
+                .push((consumer, summary.id.clone(), block.clone()));
+        }
         let row = Row {
             place: place.clone(),
             summary,
+            block,
         };
         self.total += 1;
         if self.total <= self.most_rows {
@@ -123,6 +141,9 @@ impl Listing {
         }
         if format == Format::Json && self.most_rows > 0 {
             writeln!(out, "\n]}}")?;
+        }
+        if format == Format::Text && self.most_rows > 0 && !self.blocks.is_empty() {
+            write!(out, "\n{}", blocks::table(&self.blocks))?;
         }
         out.flush()
     }

@@ -1,4 +1,4 @@
-//! `dead`: lists, shows, exports, replays, edits and purges dead letters.
+//! `dead`: lists, shows, exports, replays, edits and purges dead letters, and settles blocks.
 
 mod edit;
 mod export;
@@ -8,6 +8,7 @@ mod list;
 mod listing;
 mod settle;
 pub mod show;
+mod skip;
 pub mod terminal;
 
 use anyhow::Result;
@@ -33,6 +34,7 @@ pub enum Verb {
         arguments: settle::Arguments,
     },
     Edit(edit::Arguments),
+    Skip(skip::Arguments),
     Import(import::Arguments),
     /// Destroy dead letters
     Purge(settle::Arguments),
@@ -54,6 +56,7 @@ impl Verb {
                     .await
             }
             Self::Edit(arguments) => arguments.run(cluster).await,
+            Self::Skip(arguments) => arguments.run(cluster).await,
             Self::Import(arguments) => arguments.run(cluster).await,
             Self::Purge(arguments) => {
                 arguments

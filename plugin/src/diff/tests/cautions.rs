@@ -304,7 +304,7 @@ fn a_consumer_that_looks_renamed_is_told_to_carry_its_inbox_over() {
 
 #[test]
 fn each_risky_change_to_an_ordered_consumer_gets_its_second_look_and_no_other() {
-    let cases: [(&str, &str, &[&str]); 13] = [
+    let cases: [(&str, &str, &[&str]); 14] = [
         ("", "ordering: {}", &["`spec.ordering` is immutable"]),
         (
             "ordering: {}",
@@ -313,9 +313,10 @@ fn each_risky_change_to_an_ordered_consumer_gets_its_second_look_and_no_other() 
         ),
         (
             "ordering: {}",
-            "ordering: {}, prefetch: 20",
-            &["`spec.prefetch` is immutable"],
+            "ordering: {window: 20}",
+            &["`spec.ordering.window` is immutable"],
         ),
+        ("ordering: {}", "ordering: {}, prefetch: 20", &[]),
         ("ordering: {}", "ordering: {}, retry: {delays: [1m]}", &[]),
         (
             "ordering: {}",

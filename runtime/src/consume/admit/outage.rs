@@ -175,6 +175,11 @@ impl Outage {
         self.last_failure.is_none() && self.failed.is_empty()
     }
 
+    /// Whether nothing has succeeded since the last pause began.
+    pub fn is_unresolved(&self) -> bool {
+        self.pauses > 0
+    }
+
     /// Whether a failure may pass without a pause now.
     pub fn is_patient(&self, now: Instant) -> bool {
         self.next_trial.is_none()

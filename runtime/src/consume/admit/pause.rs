@@ -52,6 +52,11 @@ impl Pause {
         self.is_active.load(Relaxed)
     }
 
+    /// Whether no handler has succeeded since it last began.
+    pub fn is_unresolved(&self) -> bool {
+        self.outage.borrow().is_unresolved()
+    }
+
     pub fn is_overdue_by(&self, span: Duration) -> bool {
         let next_trial = self.outage.borrow().next_trial;
         next_trial.is_some_and(|due| due.elapsed() >= span)

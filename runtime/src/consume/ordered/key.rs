@@ -1,12 +1,11 @@
-//! The key of a message, and what tells the message from others when it comes again.
+//! The key of a message.
 
 use garenne_amqp::{
     format::{self, encoding, without_bom},
-    message::{Incoming, Message, headers},
+    message::{Message, headers},
 };
 use garenne_crds::Format;
 use serde_json::Value;
-use uuid::Uuid;
 
 use super::lanes::Lane;
 
@@ -44,16 +43,6 @@ fn at_pointer(message: &Message, pointer: &str, limit: usize) -> Lane {
         Some(Some(Value::String(text))) => Lane::Key(text.as_str().into()),
         Some(Some(other)) => Lane::Key(other.to_string().into()),
     }
-}
-
-/// A hash of its type, its id and its body. Crash notes in a queue depend on it.
-pub(super) fn identity_of(incoming: &Incoming) -> Uuid {
-    let message = &incoming.message;
-    let routing_key = incoming.routing_key().unwrap_or_default();
-    let id = message.properties.message_id.as_deref().unwrap_or_default();
-    [routing_key.as_bytes(), id.as_bytes(), &message.body]
-        .into_iter()
-        .fold(Uuid::NAMESPACE_OID, |hash, part| Uuid::new_v5(&hash, part))
 }
 
 #[cfg(test)]

@@ -74,6 +74,18 @@ impl Lanes {
         self.keys.len() + self.free + usize::from(self.is_unknown_started)
     }
 
+    /// How many events wait for the started one of this lane.
+    pub fn waiting(&self, lane: &Lane) -> usize {
+        match lane {
+            Lane::Free => 0,
+            Lane::Unknown => self.behind.len(),
+            Lane::Key(key) => {
+                // While a key runs, an event of unknown key is the first of those behind.
+                self.keys.get(key).map_or(0, VecDeque::len) + self.behind.len()
+            }
+        }
+    }
+
     fn is_shut(&self, lane: &Lane) -> bool {
         self.is_unknown_started || (*lane == Lane::Unknown && !self.keys.is_empty())
     }

@@ -9,29 +9,37 @@
 //! | `partition` | Stays subscribed to one partition, and leaves it in the ways that keep its order |
 //! | `table` | Says what the binding means for a partition |
 //! | `window` | Holds the events of one channel, and starts each in its turn |
+//! | `held`, `history` | Keep one event, with its body in memory or in a file, and its attempts beyond the channel |
 //! | `key`, `lanes` | Find an event's key, and say when its turn has come. They are pure. |
 //! | `wait` | Says when a failed event is tried again. It is pure. |
-//! | `attempt`, `crash_notes` | Run one attempt, and find the event that kills its process |
-//! | `blocks` | Shows what holds events up |
-//! | `rebalancer`, `pacing` | Give partitions up to other processes |
+//! | `attempt` | Runs one attempt, and finds the event that kills its process |
+//! | `notes`, `commands` | Read and write what outlives a process: crash notes, and a person's skips and edits |
+//! | `blocks`, `risks` | Show what holds events up, and what the broker does not keep in order |
+//! | `sharing` | Gives partitions up to other processes |
 //! | `probe` | Notices a node that is cut off from its cluster |
 
 mod attempt;
 mod blocks;
-mod crash_notes;
+mod commands;
+mod held;
+mod history;
 mod key;
 mod lanes;
-mod pacing;
+mod notes;
 mod partition;
 mod probe;
-mod rebalancer;
+mod risks;
+mod sharing;
 mod table;
+#[cfg(all(test, feature = "testing"))]
+mod tests;
 mod wait;
 mod window;
 
 pub(super) use self::{
+    held::Bodies,
     partition::Partition,
     probe::keep_probing,
-    rebalancer::{ActivePartitions, Rebalancer},
+    sharing::{ActivePartitions, Rebalancer},
     table::Tables,
 };

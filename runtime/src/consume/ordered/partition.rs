@@ -2,28 +2,35 @@
 //!
 //! A partition is left only by closing its channel, with no attempt running. After a `basic.cancel`
 //! the next process would get later events while this one still holds earlier ones.
+//!
+//! That holds at a stop too, however long it takes. A handler that is dropped may have a request or
+//! a commit under way, which would take effect after the next process has handled later events.
 
 use std::{
     future::{pending, poll_fn},
     sync::{Arc, atomic::Ordering},
 };
 
-use garenne_amqp::client::Place;
+use garenne_amqp::client::Hold;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     attempt::Attempts,
     blocks::Blocks,
-    crash_notes::CrashNoteQueue,
-    rebalancer::ActivePartitions,
+    held::Bodies,
+    history::History,
+    notes::Notes,
+    risks::Risks,
+    sharing::ActivePartitions,
     table::{Layout, Table, Tables},
-    window::{Memory, Window},
+    window::{Lasting, Window},
 };
 use crate::{
     backoff::Backoff,
     config::LiveBinding,
     consume::{
         admit::quarantine::Quarantine,
+        memory::Memory,
         receive::{awaiting::Awaiting, intake::Shutdown},
     },
     error::Error,
@@ -37,6 +44,8 @@ pub(crate) struct Partition {
     pub tables: Arc<Tables>,
     pub active: Arc<ActivePartitions>,
     pub connection: Arc<dyn Connection>,
+    pub bodies: Arc<Bodies>,
+    pub memory: Option<Arc<Memory>>,
     pub quarantine: Arc<Quarantine>,
     pub registry: HealthRegistry,
     pub health: HealthHandle,
@@ -49,7 +58,11 @@ impl Partition {
     pub async fn run(self) {
         let mut binding = self.binding.clone();
         let mut backoff = self.backoff;
-        let mut memory = Memory::default();
+        let mut lasting = Lasting {
+            bodies: self.bodies.clone(),
+            history: History::default(),
+            risks: Risks::new(self.number, self.registry.clone()),
+        };
         let stop = &self.shutdown.group.stop;
         while !stop.is_cancelled() {
             binding.mark_seen();
@@ -59,7 +72,7 @@ impl Partition {
                 () = stop.cancelled() => return,
             };
             let Err(error) = self
-                .consume(&layout, &replaced, &mut memory, &mut backoff)
+                .consume(&layout, &replaced, &mut lasting, &mut backoff)
                 .await
             else {
                 continue;
@@ -98,38 +111,25 @@ impl Partition {
         &self,
         layout: &Layout,
         replaced: &CancellationToken,
-        memory: &mut Memory,
+        lasting: &mut Lasting,
         backoff: &mut Backoff,
     ) -> Result<(), Error> {
-        let leave = self.shutdown.group.stop.child_token();
-        let subscribe = |place| leave.run_until_cancelled(self.subscribe(layout, place));
-        let mut next = subscribe(Place::Last).await.transpose()?;
-        while let Some(channel) = next {
-            tracing::info!(
-                queue = layout.queues.work.queue,
-                prefetch = layout.prefetch,
-                "consuming"
-            );
-            self.health.up();
-            backoff.reset();
-            let drained = self.hold(&*channel, layout, replaced, &leave, memory).await;
-            // The broker takes back what is held for long. A new channel that is next in line gets
-            // it again, so that this process keeps the partition and the counts of attempts.
-            let successor = match drained {
-                Ok(()) => subscribe(Place::Next).await.transpose(),
-                Err(error) => Err(error),
-            };
-            channel.close().await;
-            next = successor?;
-        }
-        Ok(())
-    }
-
-    async fn subscribe(&self, layout: &Layout, place: Place) -> Result<Arc<dyn Channel>, Error> {
         let queue = &layout.queues.work.queue;
-        let channel = self.connection.open_channel(queue, layout.prefetch).await?;
-        channel.subscribe(place).await?;
-        Ok(channel)
+        let subscribe = async {
+            let channel = self.connection.open_channel(queue, layout.window).await?;
+            channel.subscribe(Hold::Unlimited).await?;
+            Ok::<_, Error>(channel)
+        };
+        let stop = &self.shutdown.group.stop;
+        let Some(channel) = stop.run_until_cancelled(subscribe).await.transpose()? else {
+            return Ok(());
+        };
+        tracing::info!(queue, window = channel.prefetch(), "consuming");
+        self.health.up();
+        backoff.reset();
+        let drained = self.hold(&*channel, layout, replaced, lasting).await;
+        channel.close().await;
+        drained
     }
 
     /// Handles the events of one channel. None runs when it returns.
@@ -138,36 +138,35 @@ impl Partition {
         channel: &dyn Channel,
         layout: &Layout,
         replaced: &CancellationToken,
-        leave: &CancellationToken,
-        memory: &mut Memory,
+        lasting: &mut Lasting,
     ) -> Result<(), Error> {
         let mut binding = self.binding.clone();
         binding.mark_seen();
         let current = || self.table().filter(|table| table.layout == *layout);
         let Some(table) = current() else {
-            leave.cancel();
             return Ok(());
         };
         let consumer = table.unlisted.config.consumer.clone();
         let blocks = Blocks::new(&consumer, self.number, &self.registry);
+        let abort = &self.shutdown.abort;
         let attempts = Attempts {
             quarantine: self.quarantine.clone(),
-            crash_notes: CrashNoteQueue::new(
-                self.connection.clone(),
-                layout.queues.suspects.clone(),
-            ),
+            notes: Notes::new(self.connection.clone(), layout.queues.suspects.clone()).into(),
+            memory: self.memory.clone(),
             awaiting: Awaiting::default(),
-            requeued: CancellationToken::new(),
+            alone: table.unlisted.config.prefetch.into(),
+            abort: abort.clone(),
         };
-        let mut window = Window::new(channel, table, attempts, blocks, memory);
+        let mut window = Window::new(channel, table, attempts, blocks, lasting);
+        let leave = self.shutdown.group.stop.child_token();
+        let hand_over = leave.child_token();
         let mut active = None;
-        let mut is_leaving = false;
-        let abort = &self.shutdown.abort;
+        let (mut is_leaving, mut is_handing_over, mut is_late) = (false, false, false);
         let drained = loop {
             let progress = poll_fn(|cx| {
                 let drained = window.poll(cx);
                 if window.is_active() && active.is_none() {
-                    active = Some(self.active.add(&consumer, self.number, leave.clone()));
+                    active = Some(self.active.add(&consumer, self.number, hand_over.clone()));
                 }
                 drained
             });
@@ -177,19 +176,30 @@ impl Partition {
                     is_leaving = true;
                     window.drain();
                 }
+                () = hand_over.cancelled(), if !is_handing_over => {
+                    is_handing_over = true;
+                    window.hand_over();
+                }
                 () = binding.changed() => match current() {
                     Some(table) => window.reload(table),
                     None => leave.cancel(),
                 },
                 drained = progress => break drained,
                 () = replaced.cancelled(), if !is_leaving => leave.cancel(),
-                () = abort.cancelled(), if is_leaving => {
-                    self.shutdown.aborted.fetch_add(window.running(), Ordering::Relaxed);
-                    break Ok(());
+                () = abort.cancelled(), if !is_late => {
+                    is_late = true;
+                    tracing::warn!(
+                        queue = layout.queues.work.queue,
+                        running = window.running(),
+                        "the stop waits for handlers beyond its timeout, to keep the order"
+                    );
                 }
             }
         };
-        window.end(abort).await;
+        self.shutdown
+            .aborted
+            .fetch_add(window.aborted, Ordering::Relaxed);
+        window.end().await;
         drained
     }
 }

@@ -2,21 +2,26 @@
 
 use std::{
     collections::BTreeMap,
+    fmt::Display,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
-use garenne_amqp::{letter::id_of, message::Incoming};
+use garenne_amqp::message::{Incoming, Message};
 use garenne_crds::{
     JsonPointer, TypeName,
     binding::{Binding, EventBinding, PartitionBinding, RoutedQueue},
 };
 
-use super::{key::lane_of, lanes::Lane};
+use super::{held::Held, key::lane_of, lanes::Lane};
 use crate::{
-    consume::{pipeline::Pipeline, queue_config::QueueConfig},
+    consume::{admit::pause::Pause, pipeline::Pipeline, queue_config::QueueConfig},
+    error::Error,
     fate::DeadReason,
     handler::{Failure, Router},
 };
+
+const RECORD_DEADLINE: Duration = Duration::from_secs(4);
 
 type NewPipeline = Box<dyn Fn(&TypeName) -> Pipeline + Send + Sync>;
 
@@ -30,7 +35,9 @@ pub(crate) struct Tables {
 
 pub(super) struct Table {
     pub layout: Layout,
+    pub partitions: usize,
     pub notices: RoutedQueue,
+    pub warnings: Option<RoutedQueue>,
     skip: Vec<String>,
     /// Those that are retiring come last.
     entries: Vec<Arc<Entry>>,
@@ -42,7 +49,7 @@ pub(super) struct Table {
 #[derive(Clone, PartialEq)]
 pub(super) struct Layout {
     pub queues: PartitionBinding,
-    pub prefetch: u16,
+    pub window: u16,
     key: Option<JsonPointer>,
 }
 
@@ -59,6 +66,19 @@ pub(super) enum BlockReason {
     NoHandler,
     /// The operator binds a new type before the binding reaches the pod.
     NotDeclared,
+}
+
+impl Entry {
+    /// Sends one of the consumer's own records, once.
+    pub async fn send(&self, to: &RoutedQueue, record: Message) -> Result<(), Error> {
+        let settler = &self.pipeline.settler;
+        let send = settler.send(&self.config, &to.route, record, Some(RECORD_DEADLINE));
+        send.await
+    }
+
+    pub fn report(&self, error: Error, step: impl Display) {
+        self.pipeline.hooks.failure(&error.during(step));
+    }
 }
 
 impl BlockReason {
@@ -115,10 +135,12 @@ impl Tables {
         Some(Table {
             layout: Layout {
                 queues: queues.clone(),
-                prefetch: consumer.prefetch.max(1),
+                window: consumer.window(),
                 key: ordering.key.clone(),
             },
+            partitions: ordering.partitions.len(),
             notices: ordering.blocked.clone(),
+            warnings: ordering.warnings.clone(),
             skip: ordering.skip.clone(),
             entries,
             unlisted: Arc::new(Entry {
@@ -134,6 +156,11 @@ impl Tables {
         for pipeline in self.pipelines().values() {
             pipeline.gate.end_pause_if_untried();
         }
+    }
+
+    pub(super) fn any_pause(&self, test: impl Fn(&Pause) -> bool) -> bool {
+        let pipelines = self.pipelines();
+        pipelines.values().any(|it| test(&it.gate.pause))
     }
 
     fn pipeline(&self, entry: &TypeName) -> Arc<Pipeline> {
@@ -172,8 +199,9 @@ impl Table {
         lane_of(&incoming.message, self.layout.key.as_deref(), format, limit)
     }
 
-    pub fn skips(&self, incoming: &Incoming) -> bool {
-        !self.skip.is_empty() && self.skip.contains(&id_of(&incoming.message))
+    /// Whether the spec gives this event up.
+    pub fn skips(&self, held: &Held) -> bool {
+        !self.skip.is_empty() && self.skip.iter().any(|id| id == held.id())
     }
 
     pub fn is_paused(&self) -> bool {

@@ -19,7 +19,7 @@ pub(super) struct WaitState {
     pub failure: Option<Failure>,
     /// The time of its next attempt.
     pub due: Option<Instant>,
-    /// Set once it blocks its key.
+    /// Set once it blocks its key. It has no body if the event's is in the file.
     pub notice: Option<Message>,
     pub block_reason: Option<BlockReason>,
 }
@@ -28,7 +28,9 @@ pub(super) struct WaitState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Suspicion {
     None,
-    /// It had come back several times when this process first got it. Its crash notes will tell.
+    /// It has come back several times, as has all that waited beside it.
+    Possible,
+    /// A process has died under it. Its crash notes will tell.
     Unjudged,
     /// Its crash notes are known, or this process has left some itself. It still runs alone.
     Judged,

@@ -12,9 +12,10 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    memory::Memory,
+    room,
     runner::{Reservation, Runner},
 };
+use crate::consume::memory::Memory;
 use crate::{
     consume::{
         admit::quarantine::Verdict, pipeline::Pipeline, queue_config::QueueConfig,
@@ -62,7 +63,7 @@ impl Deliveries {
         // Here and not in the task, so that slots go in the order of arrival.
         let reservation = reservation.or_else(|| runner.try_reserve());
         if let Some(memory) = self.memory.clone() {
-            let run = memory.run(runner, incoming, verdict, reservation);
+            let run = room::run(memory, runner, incoming, verdict, reservation);
             self.tasks.spawn(run);
             return;
         }

@@ -14,11 +14,14 @@ use garenne_crds::TypeName;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{deliveries::Deliveries, memory::Memory, receiver::Receiver};
+use super::{deliveries::Deliveries, receiver::Receiver};
 use crate::{
     backoff::Backoff,
     config::LiveBinding,
-    consume::{admit::quarantine::Quarantine, pipeline::Pipeline, queue_config::QueueConfig},
+    consume::{
+        admit::quarantine::Quarantine, memory::Memory, pipeline::Pipeline,
+        queue_config::QueueConfig,
+    },
     error::{Error, ErrorKind},
     health::{HealthHandle, is_refusal},
     tasks::TaskGroup,

@@ -6,6 +6,6 @@
 pub(super) mod awaiting;
 mod deliveries;
 pub(super) mod intake;
-pub(super) mod memory;
 mod receiver;
+mod room;
 mod runner;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::FutureExt;
-use garenne_amqp::{client::Place, message::Incoming};
+use garenne_amqp::{client::Hold, message::Incoming};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -301,7 +301,7 @@ impl Receiver<'_> {
     /// Subscribes, until `stop`, a pause or a suspect, which it gives.
     async fn subscribe(&mut self) -> Result<Option<Incoming>, Error> {
         self.deliveries
-            .during(self.channel.subscribe(Place::Last))
+            .during(self.channel.subscribe(Hold::Limited))
             .await?;
         self.report_consuming();
         let suspect = loop {

@@ -97,8 +97,15 @@ impl Settler {
         let steps = async {
             let action = match action {
                 Action::PublishResult(result) => {
-                    self.publish_result(original.config, attempt, result, &cause)
-                        .await?
+                    let publish = self.publish_result(original.config, attempt, result, &cause);
+                    tokio::select! {
+                        biased;
+                        published = publish => published?,
+                        // Such an event is never `AtMostOnce`, and gives its result again.
+                        () = requeued.cancelled(), if original.config.is_ordered() => {
+                            return Err(Interrupted);
+                        }
+                    }
                 }
                 action => action,
             };

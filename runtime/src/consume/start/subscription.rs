@@ -53,6 +53,9 @@ impl Subscription {
     /// Takes no more messages, lets the running handlers finish, acknowledges, and closes its
     /// connection. The rest of the bus goes on.
     ///
+    /// A handler of an ordered consumer is not dropped, and has until its `handlerTimeout`. What it
+    /// has begun could otherwise take effect after the next process has handled later events.
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::StopTimeout`] if handlers had to be dropped at

@@ -11,7 +11,7 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 use garenne_amqp::{
-    client::{Place, Unfinished},
+    client::{Hold, Unfinished},
     message::Incoming,
 };
 use tokio::sync::watch;
@@ -27,7 +27,7 @@ pub(super) struct MemoryChannel {
     id: Uuid,
     broker: watch::Sender<State>,
     queue: String,
-    prefetch: usize,
+    prefetch: u16,
     state: Mutex<ChannelState>,
 }
 
@@ -43,7 +43,7 @@ impl MemoryChannel {
             id: Uuid::new_v4(),
             broker: broker.state.clone(),
             queue: queue.into(),
-            prefetch: prefetch.into(),
+            prefetch,
             state: Mutex::default(),
         }
     }
@@ -93,6 +93,10 @@ impl ChannelState {
 }
 
 impl Channel for MemoryChannel {
+    fn prefetch(&self) -> u16 {
+        self.prefetch
+    }
+
     fn get(&self) -> BoxFuture<'_, Result<Option<Incoming>, Error>> {
         ready(Ok(self.update(ChannelState::take))).boxed()
     }
@@ -108,16 +112,8 @@ impl Channel for MemoryChannel {
         })
     }
 
-    fn subscribe(&self, place: Place) -> BoxFuture<'_, Result<(), Error>> {
-        self.update(|_, queue| {
-            let last = queue.subscribers.len();
-            let index = if place == Place::Next {
-                last.min(1)
-            } else {
-                last
-            };
-            queue.subscribers.insert(index, self.id);
-        });
+    fn subscribe(&self, _: Hold) -> BoxFuture<'_, Result<(), Error>> {
+        self.update(|_, queue| queue.subscribers.push(self.id));
         ready(Ok(())).boxed()
     }
 
@@ -125,16 +121,21 @@ impl Channel for MemoryChannel {
         ready(Ok(self.update(|_, queue| queue.subscribers.len()))).boxed()
     }
 
+    fn wait_for_other_readers(&self) -> BoxFuture<'_, Result<bool, Error>> {
+        ready(Ok(true)).boxed()
+    }
+
     fn report_blocks(&self, blocks: PartitionBlocks) {
         self.update(|_, queue| {
-            queue.blocked_at = blocks.held.map(|held| (held, self.prefetch));
+            queue.blocked_at = blocks.held.map(|held| (held, self.prefetch.into()));
             queue.notices = blocks.notices.iter().copied().cloned().collect();
         });
     }
 
     fn poll_delivery(&self, cx: &mut Context<'_>) -> Poll<Result<Incoming, Error>> {
         let delivery = self.update(|channel, queue| {
-            let has_room = queue.delivers_to(self.id) && channel.unacked.len() < self.prefetch;
+            let has_room =
+                queue.delivers_to(self.id) && channel.unacked.len() < self.prefetch.into();
             let delivery = has_room.then(|| channel.take(queue)).flatten();
             if delivery.is_none() {
                 queue.waiting.push(cx.waker().clone());

@@ -8,7 +8,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use garenne_amqp::{
     ErrorKind,
-    client::{Place, QueueChannel, Unfinished},
+    client::{Hold, QueueChannel, Unfinished},
     message::Incoming,
 };
 
@@ -33,6 +33,10 @@ impl SupervisedChannel {
 }
 
 impl Channel for SupervisedChannel {
+    fn prefetch(&self) -> u16 {
+        self.channel.prefetch()
+    }
+
     fn get(&self) -> BoxFuture<'_, Result<Option<Incoming>, Error>> {
         Box::pin(async { self.checked(self.channel.get().await) })
     }
@@ -45,12 +49,16 @@ impl Channel for SupervisedChannel {
         tokio::time::sleep(pause).boxed()
     }
 
-    fn subscribe(&self, place: Place) -> BoxFuture<'_, Result<(), Error>> {
-        Box::pin(async move { self.checked(self.channel.subscribe(place).await) })
+    fn subscribe(&self, hold: Hold) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move { self.checked(self.channel.subscribe(hold).await) })
     }
 
     fn subscribers(&self) -> BoxFuture<'_, Result<usize, Error>> {
         Box::pin(async { self.checked(self.channel.subscribers().await) })
+    }
+
+    fn wait_for_other_readers(&self) -> BoxFuture<'_, Result<bool, Error>> {
+        Box::pin(async { self.checked(self.channel.wait_for_other_readers().await) })
     }
 
     fn poll_delivery(&self, cx: &mut Context<'_>) -> Poll<Result<Incoming, Error>> {

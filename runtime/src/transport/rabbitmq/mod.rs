@@ -179,6 +179,7 @@ impl Connection for ConsumingConnection {
     ) -> BoxFuture<'a, Result<Arc<dyn Channel>, Error>> {
         Box::pin(async move {
             let open = self.connection.opened().await;
+            let prefetch = open.windows.get(queue).copied().unwrap_or(prefetch);
             let channel = SupervisedChannel {
                 channel: QueueChannel::open(&open.connection, queue, prefetch, self.deadline)
                     .await?,

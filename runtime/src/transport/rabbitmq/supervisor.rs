@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use garenne_amqp::client::{Connection, ConnectionEvent, Endpoint, declare};
+use garenne_amqp::client::{Connection, ConnectionEvent, Endpoint, Windows, declare};
 use garenne_crds::topology::DesiredState;
 use tokio::{
     sync::{Notify, watch},
@@ -82,6 +82,7 @@ pub(super) struct OpenConnection {
     pub replaced: CancellationToken,
     /// If the last connection was refused, the time by which this one has got past that.
     pub proven_at: Option<Instant>,
+    pub windows: Arc<Windows>,
 }
 
 impl OpenConnection {
@@ -185,14 +186,16 @@ impl Supervisor {
         loop {
             let endpoint = self.target.endpoint.borrow_and_update().clone();
             let error = match self.connect(&endpoint).await {
-                Ok(connection) => {
+                Ok((connection, windows)) => {
                     tracing::info!(broker = %endpoint, role = self.role.as_str(), "connected");
                     if connected_before {
                         metrics::reconnected(self.role.as_str());
                     }
                     connected_before = true;
                     let opened_at = Instant::now();
-                    let ended = self.monitor(connection, &endpoint, was_refused).await;
+                    let ended = self
+                        .monitor(connection, windows, &endpoint, was_refused)
+                        .await;
                     was_refused = ended.as_ref().is_err_and(is_refusal);
                     let Err(error) = ended else {
                         backoff.reset();
@@ -221,17 +224,17 @@ impl Supervisor {
         }
     }
 
-    async fn connect(&self, endpoint: &Endpoint) -> Result<Connection, Error> {
+    async fn connect(&self, endpoint: &Endpoint) -> Result<(Connection, Windows), Error> {
         let connect = endpoint.connect_as(&self.name, self.role.as_str(), self.options.timeout);
         let connection = connect.await?;
-        self.declare(&connection).await?;
-        Ok(connection)
+        let windows = self.declare(&connection).await?;
+        Ok((connection, windows))
     }
 
-    async fn declare(&self, connection: &Connection) -> Result<(), Error> {
+    async fn declare(&self, connection: &Connection) -> Result<Windows, Error> {
         match &self.target.topology {
             Some(topology) => Ok(declare(topology, connection, self.options.timeout).await?),
-            None => Ok(()),
+            None => Ok(Windows::new()),
         }
     }
 
@@ -240,6 +243,7 @@ impl Supervisor {
     async fn monitor(
         &mut self,
         connection: Connection,
+        windows: Windows,
         endpoint: &Endpoint,
         mut was_refused: bool,
     ) -> Result<(), Error> {
@@ -252,6 +256,7 @@ impl Supervisor {
             connection: connection.clone(),
             replaced: CancellationToken::new(),
             proven_at: was_refused.then_some(proven_at),
+            windows: windows.into(),
         };
         self.replace_state(State {
             open: Some(open),

@@ -134,7 +134,7 @@ async fn a_suspended_type_holds_the_keys_that_it_has_events_of() {
 
 #[tokio::test]
 async fn a_program_that_ends_without_closing_its_bus_lets_no_later_event_pass() {
-    let rig = Rig::new(ordered(json!({}), json!({"prefetch": 4}))).await;
+    let rig = Rig::new(ordered(json!({"window": 4}), json!({}))).await;
     publish(&rig, (2..20).map(|number| event(number, "a"))).await;
     let started = Seen::new();
     let noted = started.clone();

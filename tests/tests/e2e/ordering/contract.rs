@@ -32,7 +32,9 @@ macro_rules! contract {
 }
 
 contract!(
-    a_failing_key_holds_back_no_other_until_it_fills_the_prefetch,
+    a_failing_key_holds_back_no_other_until_it_fills_the_window,
+    by_default_a_blocked_key_with_a_backlog_holds_up_no_other,
+    a_hot_key_holds_up_no_other_and_shows_once_it_fills_the_window,
     a_dead_letter_lets_its_key_go_on_and_is_replayed_into_its_partition,
     poison_of_unknown_key_blocks_every_key_and_no_event_without_one,
     an_outage_spends_no_attempt_and_keeps_the_order,
@@ -65,11 +67,11 @@ fn problems(world: &World) -> Vec<ErrorKind> {
         .collect()
 }
 
-async fn a_failing_key_holds_back_no_other_until_it_fills_the_prefetch(queues: Queues) {
+async fn a_failing_key_holds_back_no_other_until_it_fills_the_window(queues: Queues) {
     let meters = Meters::default();
     let _recording = metrics::set_default_local_recorder(&meters);
     let gauge = |name| format!("garenne_{name} consumer=billing partition=0");
-    let world = World::new(queues, ordered(json!({}), json!({"prefetch": 4}))).await;
+    let world = World::new(queues, ordered(json!({"window": 4}), json!({}))).await;
     let (handler, handled, is_broken) = breakable(|| Failure::retry("BROKEN"));
     world.start([handler]);
     for (number, key) in [(1, "a"), (2, "a"), (3, "a"), (4, "b"), (5, "b"), (6, "b")] {
@@ -122,6 +124,53 @@ async fn a_failing_key_holds_back_no_other_until_it_fills_the_prefetch(queues: Q
     eventually_eq("the problems", [], async || problems(&world)).await;
     meters.reads(&gauge("blocked_events"), 0.0).await;
     meters.reads(&gauge("partition_full"), 0.0).await;
+}
+
+async fn by_default_a_blocked_key_with_a_backlog_holds_up_no_other(queues: Queues) {
+    let world = World::new(queues, ordered(json!({}), json!({}))).await;
+    let (handler, handled, is_broken) = breakable(|| Failure::reject("BROKEN"));
+    world.start([handler]);
+    let publisher = world.bus.publisher("ordering").unwrap();
+    let events = (1..=4500).map(|number| event(number, number % 3));
+    publisher.publish_batch(events).await.unwrap();
+    let others = handled.reaches(3000).await;
+    assert!(others.iter().all(|number| number % 3 != 1));
+
+    is_broken.store(false, Relaxed);
+    let mut all = handled.reaches(4500).await;
+    all.sort_by_key(|number| number % 3);
+    assert!(all.is_sorted_by_key(|number| (number % 3, *number)));
+}
+
+async fn a_hot_key_holds_up_no_other_and_shows_once_it_fills_the_window(queues: Queues) {
+    let world = World::new(queues, ordered(json!({"window": 110}), json!({}))).await;
+    let handled = Seen::new();
+    let noted = handled.clone();
+    world.start([Handler::json("*", async move |event: Event<u32>| {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        noted.push(event.payload);
+        Ok(())
+    })]);
+    let publisher = world.bus.publisher("ordering").unwrap();
+    let hot =
+        |numbers: std::ops::Range<u32>| publisher.publish_batch(numbers.map(|it| event(it, "hot")));
+    hot(0..100).await.unwrap();
+    let before = handled.len();
+    world.publish(event(1000, "cold")).await;
+    eventually("the cold key is handled", async || {
+        handled.all().contains(&1000)
+    })
+    .await;
+    let place = handled.all().iter().position(|&number| number == 1000);
+    assert!(place < Some(before + 20), "{place:?}");
+    assert_eq!(problems(&world), []);
+
+    hot(100..400).await.unwrap();
+    eventually_eq("the problems", [ErrorKind::PartitionFull], async || {
+        problems(&world)
+    })
+    .await;
+    assert!(world.bus.health().is_up());
 }
 
 async fn a_dead_letter_lets_its_key_go_on_and_is_replayed_into_its_partition(queues: Queues) {

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod contract;
+mod handovers;
 mod journal;
 mod processes;
 mod producers;
@@ -36,6 +37,60 @@ pub fn event(number: u32, key: impl ToString) -> Draft {
         _ => Draft::new(&Placed(number)),
     };
     draft.id(number.to_string()).key(key.to_string())
+}
+
+/// Replaces a consumer's queues by those of release aae8bdc for one partition and a prefetch of 10.
+pub async fn declare_as_released(vhost: &Vhost, consumer: &str, event_type: &str) {
+    let (management, channel) = (vhost.management(), vhost.channel().await);
+    let name = |role: &str| format!("{consumer}.@ordered.{role}");
+    for role in ["0", "0.suspects", "dead", "blocked", "warnings", "pods"] {
+        channel
+            .queue_delete(name(role).into(), <_>::default())
+            .await
+            .unwrap();
+    }
+    for (role, mut arguments) in [
+        (
+            "blocked",
+            json!({"x-message-ttl": 15_000, "x-max-length": 400}),
+        ),
+        ("dead", json!({"x-delivery-limit": -1})),
+        (
+            "0.suspects",
+            json!({"x-delivery-limit": -1, "x-message-ttl": 86_400_000, "x-max-length": 320}),
+        ),
+        (
+            "0",
+            json!({"x-delivery-limit": -1, "x-single-active-consumer": true,
+                     "x-dead-letter-exchange": "", "x-dead-letter-routing-key": name("dead"),
+                     "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}),
+        ),
+    ] {
+        arguments["x-queue-type"] = json!("quorum");
+        let queue = json!({"durable": true, "arguments": arguments});
+        management
+            .put(&vhost.path("queues", &name(role)), queue)
+            .await;
+    }
+    let topic = json!({"type": "topic", "durable": true});
+    if management
+        .find(&vhost.path("exchanges", "events"))
+        .await
+        .is_none()
+    {
+        management
+            .put(&vhost.path("exchanges", "events"), topic)
+            .await;
+    }
+    let (options, none) = Default::default();
+    let bind = channel.queue_bind(
+        name("0").into(),
+        "events".into(),
+        event_type.into(),
+        options,
+        none,
+    );
+    bind.await.unwrap();
 }
 
 /// Removes what a partition holds. It refuses `basic.get`.

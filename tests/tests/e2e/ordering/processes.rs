@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use garenne_tests::{Broker, Process, Relay, Vhost, consistently, eventually, eventually_eq};
 use serde_json::{Value, json};
 
-use super::{journal::Ledger, *};
+use super::{handovers::give_back, journal::Ledger, *};
 use crate::runtime::rig::*;
 
 fn partitioned(partitions: u32, further: Value) -> Value {
@@ -97,9 +97,10 @@ async fn each_key_keeps_its_order_through_every_way_in_which_a_partition_is_left
 }
 
 #[tokio::test]
-async fn each_key_keeps_its_order_through_a_consumer_timeout_and_a_killed_leader() {
+async fn each_key_keeps_its_order_through_consumer_timeouts_and_a_killed_leader() {
     let mut nodes = Broker::start_cluster::<3>().await;
-    let often = "application:set_env(rabbit, channel_tick_interval, 500).";
+    let often = "application:set_env(rabbit, channel_tick_interval, 500), \
+        application:set_env(rabbit, consumer_timeout, 1000).";
     nodes[1].ctl(&["eval", often]).await;
     // The queue's leader is where it was declared, and the processes connect to another node.
     let vhost = nodes[0].vhost().await;
@@ -111,10 +112,6 @@ async fn each_key_keeps_its_order_through_a_consumer_timeout_and_a_killed_leader
     .await;
     let ledger = Ledger::new(rig, 100).await;
     let vhost = &ledger.rig.vhost;
-    let impatient = vhost.path("policies", "impatient");
-    let policy =
-        json!({"pattern": ".", "apply-to": "queues", "definition": {"consumer-timeout": 3000}});
-    vhost.management().put(&impatient, policy).await;
     let _processes = [
         ledger.join(1).await,
         ledger.join(1).await,
@@ -124,9 +121,28 @@ async fn each_key_keeps_its_order_through_a_consumer_timeout_and_a_killed_leader
     ledger.switch("hang-150", true);
     ledger.switch("hang-650", true);
     ledger.publish(0..1000).await;
-    let dropped = ledger.notes("dropped", 150, 1).await;
-    let again = ledger.notes("started", 150, 2).await;
-    assert_ne!(again[1].process, dropped[0].process);
+    ledger.notes("started", 150, 1).await;
+    let is_kept = async || ledger.lines_of("dropped", 150).is_empty();
+    consistently(
+        2 * QUIET,
+        "the broker's own timeout does not count",
+        is_kept,
+    )
+    .await;
+
+    // Only on RabbitMQ 4.2 does a policy's.
+    let impatient = vhost.path("policies", "impatient");
+    let policy =
+        json!({"pattern": ".", "apply-to": "queues", "definition": {"consumer-timeout": 3000}});
+    vhost.management().put(&impatient, policy).await;
+    let version = vhost.management().get("overview").await["rabbitmq_version"].take();
+    if version.as_str().unwrap().starts_with("4.2.") {
+        let dropped = ledger.notes("dropped", 150, 1).await;
+        let again = ledger.notes("started", 150, 2).await;
+        assert_ne!(again[1].process, dropped[0].process);
+    } else {
+        consistently(2 * QUIET, "nor does a policy's", is_kept).await;
+    }
     vhost.management().delete(&impatient).await;
     ledger.switch("hang-150", false);
 
@@ -171,9 +187,7 @@ async fn until_shared(
 
 #[tokio::test]
 async fn processes_that_join_and_leave_take_and_give_their_share_even_of_blocked_partitions() {
-    let mut changes = partitioned(8, json!({}));
-    changes["prefetch"] = json!(1000);
-    let ledger = Ledger::new(Rig::new(changes).await, 100).await;
+    let ledger = Ledger::new(Rig::new(partitioned(8, json!({}))).await, 100).await;
     // These keys lie in all eight partitions.
     let blocked = 0..16;
     for number in blocked.clone() {
@@ -274,36 +288,24 @@ async fn events_that_only_wait_through_many_restarts_are_not_blamed() {
     assert_eq!(ledger.rig.vhost.ready(BURIED).await, Some(0));
 }
 
-/// With this `handlerTimeout`, a channel is renewed after three minutes.
 #[tokio::test]
-async fn a_long_block_moves_to_a_new_channel_of_the_same_process_with_its_attempts() {
-    let further = json!({"handlerTimeout": "25m", "retry": {"maxAttempts": 2, "delays": ["1s"]}});
-    let ledger = Ledger::new(Rig::new(ordered(json!({}), further)).await, 1).await;
-    ledger.switch("fail-0", true);
-    ledger.publish(0..30).await;
-    let first = ledger.join(1).await;
-    let standing_by = ledger.join(1).await;
-    let is_renewed = async || first.lines_with(" consuming ").len() == 2;
-    first
-        .wait_within(Duration::from_secs(300), "a new channel", is_renewed)
-        .await;
-    let before = ledger.lines_of("failed", 0).len();
-    let failures = ledger.notes("failed", 0, before + 2).await;
-    assert!(
-        failures
-            .iter()
-            .map(|line| line.attempt)
-            .eq(1..=failures.len() as u32)
+async fn an_event_that_kills_deep_in_a_window_is_found_and_no_other_is_buried() {
+    let retry = json!({"retry": {"maxAttempts": 50, "delays": ["100ms"]}});
+    let changes = ordered(json!({"onFailure": "DeadLetter"}), retry);
+    let ledger = Ledger::new(Rig::new(changes).await, 1000).await;
+    ledger.switch("die-300", true);
+    ledger.publish(0..600).await;
+    for _ in 0..3 {
+        give_back(&ledger.rig, 600).await;
+    }
+    let is_done =
+        async || ledger.handled().len() == 599 && ledger.rig.vhost.ready(BURIED).await == Some(1);
+    let (_process, deaths) = restarting(&ledger, is_done).await;
+    let dead = ledger.rig.vhost.drain(BURIED).await;
+    assert_eq!(
+        (&body(&dead[0])["payload"], death(&dead[0]).0),
+        (&json!(300), "crashed")
     );
-
-    ledger.switch("fail-0", false);
-    ledger.handles(30).await;
-    ledger.check_order(&[]);
-    let is_idle = async || {
-        ledger
-            .lines()
-            .iter()
-            .all(|line| line.process != standing_by.id())
-    };
-    consistently(QUIET, "the other process stands by", is_idle).await;
+    // Each process ends ten events alone, and only those that ran or had failed are left ahead of it.
+    assert!((4..20).contains(&deaths), "{deaths}");
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use garenne::{ErrorKind, Event, Failure, Handler};
-use garenne_tests::{Process, Vhost, example, root, run};
+use garenne_tests::{Process, Vhost, eventually_eq, example, root, run};
 use lapin::{BasicProperties, types::AMQPValue};
 use serde_json::json;
 
@@ -109,12 +109,12 @@ async fn a_batch_sends_nothing_of_a_key_after_its_first_failure() {
 }
 
 #[tokio::test]
-async fn with_manifests_other_partitions_or_another_prefetch_are_refused() {
+async fn with_manifests_other_partitions_or_another_window_are_refused() {
     let vhost = Vhost::new().await;
-    let build = async |partitions: u32, prefetch: u32| {
+    let build = async |partitions: u32, window: u32| {
         let changes = ordered(
-            json!({"partitions": partitions}),
-            json!({"prefetch": prefetch}),
+            json!({"partitions": partitions, "window": window}),
+            json!({}),
         );
         let yaml = manifest("EventConsumer", "billing", spec(changes));
         patient()
@@ -124,8 +124,8 @@ async fn with_manifests_other_partitions_or_another_prefetch_are_refused() {
             .await
     };
     build(4, 10).await.unwrap().close().await;
-    for (partitions, prefetch) in [(1, 10), (8, 10), (4, 20)] {
-        let error = build(partitions, prefetch).await.unwrap_err();
+    for (partitions, window) in [(1, 10), (8, 10), (4, 20)] {
+        let error = build(partitions, window).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Amqp(406));
         assert!(
             error
@@ -136,6 +136,83 @@ async fn with_manifests_other_partitions_or_another_prefetch_are_refused() {
     }
     assert_eq!(vhost.ready("billing.@ordered.4").await, None);
     build(4, 10).await.unwrap();
+}
+
+#[tokio::test]
+async fn with_manifests_the_queues_of_release_aae8bdc_carry_on_with_their_window() {
+    let vhost = Vhost::new().await;
+    declare_as_released(&vhost, "billing", PLACED).await;
+    for number in 0..30 {
+        let body = envelope(&number.to_string(), json!(number)).to_string();
+        let keyed = with_headers([("x-key", headers::string("a"))]);
+        vhost.publish(EXCHANGE, PLACED, body, keyed).await;
+    }
+    let changes = ordered(json!({}), json!({"prefetch": 20}));
+    let builder = patient().manifests_yaml(manifest("EventConsumer", "billing", spec(changes)));
+    let (gate, handled) = (Gate::shut(), Seen::new());
+    let state = (gate.clone(), handled.clone());
+    let handler = Handler::json("*", async move |event: Event<u32>| {
+        state.1.push(event.payload);
+        state.0.pass().await
+    });
+    let _bus = start(builder.url(vhost.url()), handler).await;
+    handled.reaches(1).await;
+    eventually_eq("it holds 10", Some(20), async || vhost.ready(FIRST).await).await;
+    gate.open();
+    assert_eq!(handled.reaches(30).await, Vec::from_iter(0..30));
+}
+
+#[tokio::test]
+async fn health_names_a_key_without_its_bucket_and_priorities_that_differ() {
+    let further = json!({"events": [{"type": PLACED, "format": "Raw"}], "resultType": SHIPPED});
+    let rig = Rig::new(ordered(json!({"partitions": 4}), further)).await;
+    rig.apply("audit", json!({"events": [{"type": SHIPPED}]}))
+        .await;
+    let handler = Handler::json(PLACED, async |_: Event<Value>| -> garenne::Outcome<u32> {
+        Ok(1)
+    });
+    let bus = rig.run(handler).await;
+    let problems_after = async |id: &str, bucket: Option<&str>, priority: u8| {
+        let all = [("x-key", Some("123456789")), ("x-bucket", bucket)].into_iter();
+        let properties =
+            with_headers(all.filter_map(|(name, it)| Some((name, headers::string(it?)))));
+        let properties = properties
+            .with_message_id(id.into())
+            .with_priority(priority);
+        rig.vhost.publish(EXCHANGE, PLACED, "{}", properties).await;
+        let result = rig.vhost.take("audit.ordering.order.shipped").await;
+        assert_eq!(*result.properties.priority(), None);
+        let health = bus.health();
+        assert!(
+            health.is_up()
+                && health
+                    .problems
+                    .iter()
+                    .all(|it| it.kind() == ErrorKind::OrderAtRisk)
+        );
+        Vec::from_iter(health.problems.iter().map(ToString::to_string))
+    };
+    // As Spring sets it.
+    for id in ["first", "second"] {
+        assert_eq!(problems_after(id, Some("38"), 0).await, [""; 0]);
+    }
+    let problems = problems_after("urgent", Some("38"), 9).await;
+    let said =
+        r#"event "urgent" in billing.@ordered.2 has the AMQP priority 9, and the one before it 0"#;
+    assert!(
+        problems.len() == 1 && problems[0].contains(said),
+        "{problems:?}"
+    );
+    let problems = problems_after("stray", None, 0).await;
+    assert!(
+        problems[1].contains(r#""stray" in billing.@ordered.0"#),
+        "{problems:?}"
+    );
+    assert!(
+        problems[1].contains(r#"x-bucket must be the text "38""#),
+        "{problems:?}"
+    );
+    rig.holds("billing.@ordered.warnings", 2).await;
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ fn body(message: &lapin::message::Delivery) -> Value {
     serde_json::from_slice(&message.data).unwrap()
 }
 
-async fn edit(fixture: &Fixture, editor: &str, flags: &str, answers: &str) -> Finished {
+pub async fn edit(fixture: &Fixture, editor: &str, flags: &str, answers: &str) -> Finished {
     let folder = tempfile::tempdir().unwrap();
     let mut command = fixture.command(&format!("dead edit billing {flags}"));
     command

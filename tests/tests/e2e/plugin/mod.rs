@@ -2,6 +2,7 @@
 
 mod access;
 mod at_most_once;
+mod blocks;
 mod causes;
 mod concurrent;
 mod console;

@@ -81,7 +81,7 @@ async fn a_block_is_listed_but_never_replayed_and_a_skip_makes_it_a_letter() {
             .run(&format!("dead {action} billing --id bad --yes"))
             .await
             .failure();
-        assert!(said.contains("list the id in spec.ordering.skip"), "{said}");
+        assert!(said.contains("use `dead skip` or `dead edit`"), "{said}");
     }
     let said = fixture.run("peek billing --rotate").await.failure();
     assert!(said.contains("keeps an order"), "{said}");

@@ -23,7 +23,7 @@ fn peak_mib(sidecar: &Sidecar) -> usize {
     kib >> 10
 }
 
-fn assert_fits_its_limit(sidecar: &Sidecar) {
+pub fn assert_fits_its_limit(sidecar: &Sidecar) {
     let manifest = include_str!("../../../../deploy/kustomize/sidecar/container.yaml");
     let manifest: Value = serde_yaml::from_str(manifest).unwrap();
     let container = &manifest["spec"]["template"]["spec"]["initContainers"][0];
@@ -76,7 +76,7 @@ async fn backlog(size: usize, mut more: Value) -> Rig {
 }
 
 /// Waits until the sidecar has read the whole backlog, which it has in memory or in its files.
-async fn has_received(sidecar: &Sidecar, bytes: usize) {
+pub async fn has_received(sidecar: &Sidecar, bytes: usize) {
     let process = format!("/proc/{}", sidecar.process.id());
     eventually("the sidecar has the backlog", async || {
         let files = fs::read_dir(format!("{process}/fd")).unwrap().flatten();

@@ -1,9 +1,15 @@
 //! An ordered consumer behind the sidecar.
 
-use garenne_tests::free_port;
+use futures::{FutureExt, future::OptionFuture};
+use garenne_tests::{consistently, free_port};
 use serde_json::json;
 
-use super::{app::*, fixture::*};
+use super::{
+    app::*,
+    fixture::*,
+    lifecycle::gated,
+    load::{assert_fits_its_limit, has_received},
+};
 use crate::runtime::rig::*;
 
 #[tokio::test]
@@ -68,4 +74,80 @@ async fn a_result_has_its_events_key_unless_the_answer_gives_another() {
         assert_eq!(headers::text(&result.properties, "x-key"), Some(key));
         assert!(headers::text(&result.properties, "x-bucket").is_some());
     }
+}
+
+#[tokio::test]
+async fn a_request_that_outlasts_the_stop_timeout_takes_effect_before_its_successors() {
+    let rig = Rig::new(json!({"ordering": {}})).await;
+    let (gate, started, effects) = (Gate::shut(), Seen::new(), Seen::new());
+    let application = |gate: Option<Gate>| {
+        let (started, effects) = (started.clone(), effects.clone());
+        move |post: Post| {
+            let (passed, effects) = (gate.as_ref().map(Gate::pass), effects.clone());
+            started.push(());
+            // It does not notice that the connection has closed.
+            let work = tokio::spawn(async move {
+                OptionFuture::from(passed).await;
+                effects.push(post.number());
+            });
+            work.map(|_| answer(200, &[], ""))
+        }
+    };
+    let ports = [free_port(), free_port()];
+    let _slow = App::start(ports[0], application(Some(gate.clone()))).await;
+    let _quick = App::start(ports[1], application(None)).await;
+    let leaving =
+        Sidecar::start(command(&rig).args([&target(ports[0]), "--stop-timeout=1s"])).await;
+    let ordering = rig.bus().await.publisher("ordering").unwrap();
+    let drafts = (0..3).map(|number| {
+        garenne::Draft::new(&Placed(7))
+            .id(number.to_string())
+            .key("a")
+    });
+    ordering.publish_batch(drafts).await.unwrap();
+    started.reaches(1).await;
+    let next = Sidecar::delivering(&rig, ports[1]).await;
+    next.ready().await;
+
+    let wait = async {
+        leaving.process.wait_for_line("beyond its timeout").await;
+        consistently(QUIET, "nothing passes it", async || effects.len() == 0).await;
+        gate.open();
+    };
+    tokio::join!(leaving.process.terminate(), wait).0.success();
+    assert_eq!(effects.reaches(3).await, [0, 1, 2]);
+}
+
+/// It is more than the limit. `WINDOW=2000` tries the default, which takes minutes.
+#[tokio::test]
+async fn a_full_window_of_large_events_fits_the_shipped_limit() {
+    const SIZE: usize = 1 << 20;
+    let window = std::env::var("WINDOW").map_or(300, |text| text.parse().unwrap());
+    let raw = json!([{"type": PLACED, "format": "Raw"}]);
+    let rig = Rig::new(json!({"events": raw, "ordering": {"window": window}})).await;
+    for number in 0..window {
+        let keyed = with_headers([("x-key", headers::string(&(number % 50).to_string()))]);
+        let properties = keyed.with_message_id(number.to_string().into());
+        let properties = properties.with_content_type("image/png".into());
+        rig.vhost
+            .publish(EXCHANGE, PLACED, vec![number as u8; SIZE], properties)
+            .await;
+    }
+    let port = free_port();
+    let gate = Gate::shut();
+    let app = gated(port, &gate).await;
+    let sidecar = Sidecar::delivering(&rig, port).await;
+    has_received(&sidecar, window * SIZE).await;
+    gate.open();
+    sidecar.counts("handled", window as u32).await;
+    assert_fits_its_limit(&sidecar);
+
+    let mut posts = app.stop().await;
+    assert!(
+        posts
+            .iter()
+            .all(|post| post.body == vec![post.number() as u8; SIZE])
+    );
+    posts.sort_by_key(|post| post.number() % 50);
+    assert!(posts.is_sorted_by_key(|post| (post.number() % 50, post.number())));
 }

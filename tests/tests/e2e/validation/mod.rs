@@ -194,7 +194,27 @@ async fn the_reader_and_the_api_server_agree_on_what_ordering_fixes() {
             "ordering: {partitions: 2}",
             Some("spec.ordering.partitions"),
         ),
-        (ordered, "ordering: {}\nprefetch: 20", Some("spec.prefetch")),
+        (ordered, "ordering: {}\nprefetch: 20", None),
+        (
+            ordered,
+            "ordering: {window: 9}",
+            Some("spec.ordering.window"),
+        ),
+        (
+            "ordering: {window: 9}",
+            ordered,
+            Some("spec.ordering.window"),
+        ),
+        (
+            "ordering: {window: 9}",
+            "ordering: {window: 8}",
+            Some("spec.ordering.window"),
+        ),
+        (
+            "ordering: {window: 9}",
+            "ordering: {window: 9, skip: [a]}",
+            None,
+        ),
     ];
     for (index, (old, new, refused)) in cases.into_iter().enumerate() {
         let [old, new] = [old, new].map(|it| resource(CONSUMER, &format!("name: c{index}"), it));

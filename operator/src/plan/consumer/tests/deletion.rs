@@ -26,7 +26,7 @@ fn bound(fixture: &Fixture) -> [bool; 2] {
 
 #[test]
 fn its_queues_stay_bound_for_an_hour_and_then_only_the_empty_ones_go() {
-    for (ordering, kept) in [(false, 3), (true, 7)] {
+    for (ordering, kept) in [(false, 3), (true, 8)] {
         let mut fixture = deleted(ordering);
         assert!(!fixture.sweep(3600));
         assert_eq!(bound(&fixture), [true; 2]);

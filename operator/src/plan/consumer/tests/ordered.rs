@@ -192,14 +192,14 @@ fn a_deletion_takes_all_queues_or_none_and_none_while_a_node_is_away() {
             broker.exchanges.len(),
             broker.owners.len(),
         ];
-        assert_eq!(left, if goes { [0; 3] } else { [7, 2, 1] }, "{filled}");
+        assert_eq!(left, if goes { [0; 3] } else { [8, 2, 1] }, "{filled}");
     }
 }
 
 #[test]
 fn queues_that_were_made_for_another_order_stall_a_new_resource_which_leaves_them_alone() {
     let mut wider = fields(&["a"], 2);
-    wider["prefetch"] = json!(20);
+    wider["ordering"]["window"] = json!(20);
     for (old, mut new, said) in [
         (
             entries(&["b"]),
@@ -224,7 +224,7 @@ fn queues_that_were_made_for_another_order_stall_a_new_resource_which_leaves_the
         (
             fields(&["a"], 2),
             wider,
-            "for prefetch: 10, and the spec has 20",
+            "for window: 2000, and the spec has 20",
         ),
     ] {
         let before = ready(old);
@@ -273,4 +273,35 @@ fn an_exchange_that_its_read_permission_would_match_takes_that_permission() {
         (Some(Reason::NameTaken), true)
     );
     assert_eq!(fixture.read_permission(), "^$");
+}
+
+#[test]
+fn partitions_keep_their_window_and_the_binding_has_the_lowest_version_that_says_it() {
+    let served = |fixture: &mut Fixture, prefetch: u16| {
+        fixture.spec.prefetch = prefetch.into();
+        let plan = fixture.reconcile();
+        assert_eq!(plan.problem, None);
+        let binding = plan.served.unwrap().binding;
+        (binding.version, binding.consumer.unwrap().window())
+    };
+    assert_eq!(served(&mut ready(fields(&["a"], 2)), 10), (2, 2000));
+
+    let mut narrow = fields(&["a"], 2);
+    narrow["ordering"]["window"] = json!(10);
+    let mut successor = ready(narrow.clone()).anew(fields(&["a"], 2));
+    for number in 0..2 {
+        let notes = format!("{}.suspects", partition(number));
+        successor.broker.apply(&Change::DeleteQueue(notes));
+    }
+    assert_eq!(served(&mut successor, 50), (2, 10));
+
+    // As release aae8bdc made them for a prefetch of 10.
+    let mut stored = ready(narrow).anew(fields(&["a"], 2));
+    for queue in stored.broker.queues.values_mut() {
+        queue.arguments.remove("x-garenne-window");
+        queue.arguments.remove("x-consumer-timeout");
+    }
+    assert_eq!(served(&mut stored, 10), (1, 10));
+    assert_eq!(served(&mut stored, 50), (2, 10));
+    assert_eq!(served(&mut stored, 10), (1, 10));
 }

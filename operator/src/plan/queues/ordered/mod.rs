@@ -13,7 +13,7 @@ use garenne_crds::{
 use self::entries::Entries;
 pub use self::{
     entries::{bound_entries, event_routes},
-    partitions::{delete_exchanges, differences},
+    partitions::{delete_exchanges, differences, layout_of},
 };
 use super::{
     QueueInput, QueuePlan, deletion_waits,

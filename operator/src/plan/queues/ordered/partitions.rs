@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use garenne_crds::{
-    ConsumerName,
+    ConsumerName, EventConsumerSpec,
     topology::{
-        Argument, Exchange, OrderedQueues, OrderedRole, Queue, QueueBinding,
-        first_partition_exchange, partitions_exchange,
+        Argument, Exchange, OrderedQueues, OrderedRole, Queue, QueueBinding, TIMEOUT_ARGUMENT,
+        WINDOW_ARGUMENT, first_partition_exchange, partitions_exchange, window_of,
     },
 };
 use serde_json::{Value, json};
@@ -18,6 +18,36 @@ use crate::plan::{
 };
 
 const LENGTH: &str = "x-max-length";
+
+/// The queues that a spec with `ordering` should have, given those that it has. A partition keeps
+/// the window and the arguments that it was made with.
+pub fn layout_of(
+    name: &ConsumerName,
+    spec: &EventConsumerSpec,
+    snapshot: &Snapshot,
+) -> Option<OrderedQueues> {
+    spec.ordering.as_ref()?;
+    let number = |row: &QueueRow, argument| row.arguments.get(argument)?.as_i64();
+    let existing = || snapshot.ordered_queues(name);
+    let of_suspects = existing().find_map(|(role, row)| match role {
+        OrderedRole::Suspects(_) => window_of(number(row, LENGTH)?),
+        _ => None,
+    });
+    let of_partition = || {
+        let (_, row) = existing().find(|(role, _)| matches!(role, OrderedRole::Work(_)))?;
+        let window = number(row, WINDOW_ARGUMENT).unwrap_or(spec.prefetch.into());
+        window.try_into().ok()
+    };
+    let mut layout = OrderedQueues::made_with(name, spec, of_suspects.or_else(of_partition))?;
+    for partition in &mut layout.partitions {
+        let row = snapshot.queue(&partition.work.name);
+        if row.is_some_and(|row| number(row, WINDOW_ARGUMENT).is_none()) {
+            let is_further = |name| [WINDOW_ARGUMENT, TIMEOUT_ARGUMENT].contains(&name);
+            partition.work.arguments.retain(|name, _| !is_further(name));
+        }
+    }
+    Some(layout)
+}
 
 /// Declares the exchanges, and leads each bucket to its partition and nowhere else.
 pub(super) fn converge(
@@ -71,9 +101,7 @@ pub fn differences(input: &QueueInput, layout: &OrderedQueues, snapshot: &Snapsh
         };
         let setting = match role {
             OrderedRole::Blocked => made_for("partitions", layout.partitions.len(), queue, row),
-            OrderedRole::Suspects(_) => {
-                made_for("prefetch", input.spec.prefetch as usize, queue, row)
-            }
+            OrderedRole::Suspects(_) => made_for("window", layout.window.into(), queue, row),
             _ => None,
         };
         found.extend(setting.or_else(|| layout::difference(queue, row)));

@@ -3,9 +3,12 @@
 use garenne_tests::{Broker, eventually_eq};
 
 use super::*;
-use crate::operator::{
-    nodes::{signal_queue, stop_sampling},
-    pod::Pod,
+use crate::{
+    operator::{
+        nodes::{signal_queue, stop_sampling},
+        pod::Pod,
+    },
+    ordering::declare_as_released,
 };
 
 #[tokio::test]
@@ -69,7 +72,7 @@ async fn only_a_spec_with_the_same_order_takes_the_queues_over_and_no_other_harm
     home.kubectl(&["delete", "evc", "--all"]).await.success();
     let before = (scene.queue_names().await, scene.bindings().await);
 
-    let wider = json!({"deletionPolicy": "Delete", "prefetch": 20});
+    let wider = json!({"deletionPolicy": "Delete", "ordering": {"window": 20}});
     let cases = [
         (
             "plain",
@@ -90,7 +93,7 @@ async fn only_a_spec_with_the_same_order_takes_the_queues_over_and_no_other_harm
         (
             "ledger",
             ordered(2, wider),
-            "prefetch: 10, and the spec has 20",
+            "window: 2000, and the spec has 20",
         ),
     ];
     for (number, (name, fields, said)) in (0..).zip(cases) {
@@ -183,4 +186,31 @@ async fn a_partition_that_is_too_slow_to_show_its_event_is_kept() {
         )
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_queues_of_release_aae8bdc_carry_on_with_their_prefetch_as_their_window() {
+    let scene = Scene::start().await;
+    let retain = json!({"deletionPolicy": "Retain"});
+    scene.consumer("ledger", &["a"], ordered(1, retain)).await;
+    scene.home.delete(CONSUMER, "ledger").await;
+    gone(&scene.home, CONSUMER, "ledger").await;
+    declare_as_released(&scene.vhost, "ledger", "a").await;
+    for number in 0..40 {
+        send(&scene, "a", number, number % 2).await;
+    }
+
+    for (prefetch, version, window) in [(10, 1, None), (30, 2, Some(10))] {
+        let fields = ordered(1, json!({"prefetch": prefetch}));
+        scene.consumer("ledger", &["a"], fields).await;
+        let secret = scene.home.secret(SECRET).await.unwrap();
+        let binding: Value = serde_yaml::from_str(&secret["garenne.yaml"]).unwrap();
+        let recorded = binding["consumer"]["ordering"]["window"].as_u64();
+        assert_eq!((&binding["version"], recorded), (&json!(version), window));
+    }
+    let pod = Pod::start(&scene.home, "ledger", &["a"], |_| true).await;
+    eventually_eq("all is handled", 40, async || pod.successes().len()).await;
+    let mut by_key = pod.successes();
+    by_key.sort_by_key(|number| number % 2);
+    assert!(by_key.is_sorted_by_key(|it| (it % 2, *it)), "{by_key:?}");
 }

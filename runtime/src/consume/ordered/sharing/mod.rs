@@ -5,6 +5,10 @@
 //! Each goes down the line until it reaches a process that has room.
 //!
 //! The broker does not count those that stand by, so each process also subscribes to an empty queue.
+//! One that is sick does not, and has no share while any other is counted.
+
+mod pacing;
+mod sickness;
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -12,14 +16,16 @@ use std::{
     time::Duration,
 };
 
-use garenne_amqp::client::Place;
+use garenne_amqp::client::Hold;
 use garenne_crds::binding::OrderingBinding;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{pacing::Pacing, table::Tables};
+use self::{pacing::Pacing, sickness::Sickness};
+use super::table::Tables;
 use crate::{
     config::LiveBinding,
+    consume::admit::pause::Pause,
     error::Error,
     telemetry::metrics::{self, Level},
     transport::{Channel, Connection},
@@ -33,14 +39,14 @@ const INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct ActivePartitions(Mutex<Vec<(usize, CancellationToken)>>);
 
 /// One of them, for as long as it lives.
-pub(super) struct Active<'a> {
+pub(crate) struct Active<'a> {
     all: &'a ActivePartitions,
     number: usize,
     _gauge: Level,
 }
 
 impl ActivePartitions {
-    pub(super) fn add(
+    pub(crate) fn add(
         &self,
         consumer: &Arc<str>,
         number: usize,
@@ -92,10 +98,22 @@ impl Rebalancer {
     pub async fn run(self) {
         let mut channel = None;
         let mut pacing = Pacing::default();
+        let mut sickness = Sickness::default();
+        let mut was_sick = false;
         loop {
             self.tables.end_untried_pauses();
-            // Each partition reports an outage itself.
-            let _ = self.give_up_surplus(&mut channel, &mut pacing).await;
+            let is_paused = self.tables.any_pause(Pause::is_active);
+            let is_unresolved = self.tables.any_pause(Pause::is_unresolved);
+            let is_sick = sickness.observe(is_paused, is_unresolved, Instant::now());
+            if std::mem::replace(&mut was_sick, is_sick) == is_sick {
+                // Each partition reports an outage itself.
+                let _ = self
+                    .give_up_surplus(&mut channel, &mut pacing, is_sick)
+                    .await;
+            } else if let Some(channel) = channel.take() {
+                // The interval lets the broker stop counting this process.
+                channel.close().await;
+            }
             sleep(INTERVAL).await;
         }
     }
@@ -104,6 +122,7 @@ impl Rebalancer {
         &self,
         kept: &mut Option<Arc<dyn Channel>>,
         pacing: &mut Pacing,
+        is_sick: bool,
     ) -> Result<(), Error> {
         let channel = kept.take().filter(|channel| is_open(&**channel));
         // A process that lines up for no partition must not be counted.
@@ -120,19 +139,25 @@ impl Rebalancer {
             Some(channel) => channel,
             None => {
                 let channel = self.connection.open_channel(&queue, 1).await?;
-                channel.subscribe(Place::Last).await?;
+                if !is_sick {
+                    channel.subscribe(Hold::Limited).await?;
+                }
                 channel
             }
         };
         let channel = kept.insert(channel);
-        if self.active.list().len() < 2 {
+        let least_share = usize::from(!is_sick);
+        if self.active.list().len() <= least_share {
             return Ok(());
         }
         // A queue that is slow to answer is said to have none.
         let processes = channel.subscribers().await?;
         if processes > 0 && pacing.may_give_up(processes) {
-            let any_given_up = self.active.keep(partitions.len().div_ceil(processes));
-            pacing.note(any_given_up);
+            let share = match is_sick {
+                true => 0,
+                false => partitions.len().div_ceil(processes),
+            };
+            pacing.note(self.active.keep(share));
         }
         Ok(())
     }
