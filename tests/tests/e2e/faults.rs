@@ -40,4 +40,8 @@ async fn through_faults_no_confirmed_event_is_lost_and_no_payout_runs_twice() {
         report.contains("the broker equals the plan") && report.contains("rejected"),
         "{report}"
     );
+    assert!(
+        !report.contains("edited 0,") && !report.contains("skipped 0"),
+        "{report}"
+    );
 }

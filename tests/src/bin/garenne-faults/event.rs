@@ -7,6 +7,13 @@ use garenne::{Failure, Outcome};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+/// Its events come faster than any other's.
+pub const HOT_ACCOUNT: u8 = 100;
+/// All its events are slow.
+pub const SLOW_ACCOUNT: u8 = 101;
+/// The code of [`Behaviour::Blocks`].
+pub const BLOCKS: &str = "BLOCKS";
+
 /// What tells an event from all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EventKey {
@@ -54,11 +61,14 @@ pub enum Behaviour {
     Flaky,
     /// Is always rejected, so only a dead queue can account for it, through every replay.
     Rejects,
+    /// Blocks its account until somebody skips it, or edits it to succeed.
+    Blocks,
 }
 
 impl Behaviour {
     pub fn draw(kind: Kind, random: &mut Rng) -> Self {
         match (random.u32(..1000), kind) {
+            (_, Kind::Entry(SLOW_ACCOUNT)) => Self::Slow,
             (0..50, _) => Self::FailsOnce,
             // A dead letter would keep the queues of a removed type from being deleted.
             (_, Kind::Amendment) => Self::Succeeds,
@@ -66,7 +76,7 @@ impl Behaviour {
             (80..90, _) => Self::Slow,
             (90..95, _) => Self::PanicsOnce,
             (95, _) => Self::HangsOnce,
-            // It would block its account for good.
+            (96..100, Kind::Entry(_)) => Self::Blocks,
             (_, Kind::Entry(_)) => Self::Succeeds,
             (96..101, _) => Self::Rejects,
             _ => Self::Succeeds,
@@ -81,6 +91,7 @@ impl Behaviour {
             (Self::HangsOnce, 1) => sleep(Duration::from_secs(3)).await,
             (Self::Flaky, _) if fastrand::u8(..3) > 0 => return Err(Failure::retry("FLAKY")),
             (Self::Rejects, _) => return Err(Failure::reject("REJECTS")),
+            (Self::Blocks, _) => return Err(Failure::reject(BLOCKS)),
             _ => {}
         }
         Ok(())

@@ -14,7 +14,7 @@ mod schedule;
 mod service;
 mod tally;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{cell::Cell, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Parser, value_parser};
 use environment::Environment;
@@ -72,11 +72,20 @@ async fn main() -> ExitCode {
 async fn suite(settings: &Settings) -> ExitCode {
     let environment = Environment::start(settings).await;
 
-    let recoveries = schedule::run(&environment, settings).await;
-    let audit = audit::take(&environment).await;
+    let blocks = Default::default();
+    let run = async {
+        let recoveries = schedule::run(&environment, settings).await;
+        (recoveries, audit::take(&environment).await)
+    };
+    let (recoveries, audit) = tokio::select! {
+        ended = run => ended,
+        never = fault::settle_blocks(&environment, &blocks) => match never {},
+    };
     drop(environment);
 
     recoveries.print();
+    let [edited, skipped] = blocks.map(Cell::into_inner);
+    println!("blocks: edited {edited}, skipped {skipped}");
     audit.print();
     if audit.passed() {
         ExitCode::SUCCESS

@@ -9,6 +9,7 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use garenne_tests::{Process, Relay};
 pub use nodes::restart_stopped_nodes;
+pub use on_call::settle_blocks;
 use tokio::time::sleep;
 
 use crate::{

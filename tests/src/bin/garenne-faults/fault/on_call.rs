@@ -1,6 +1,6 @@
-//! What administrators do: replays, new passwords and policies.
+//! What administrators do: replays, skips and edits, new passwords and policies.
 
-use std::time::Duration;
+use std::{cell::Cell, convert::Infallible, time::Duration};
 
 use fastrand::Rng;
 use garenne_tests::{Process, encode, run, within};
@@ -12,7 +12,8 @@ use tokio::time::sleep;
 use crate::{
     RECOVERY_TIMEOUT,
     environment::{ADMINISTRATOR, Environment, VHOST},
-    manifests::{self, AUDIT, BILLING, PAYOUTS, SHIPPING},
+    event::BLOCKS,
+    manifests::{self, AUDIT, BILLING, LEDGER, PAYOUTS, SHIPPING},
 };
 
 const BILLING_QUEUES: &str = r"^billing\.";
@@ -38,6 +39,40 @@ pub(super) async fn replay(environment: &Environment<'_>, killed_after: Duration
             },
         )
         .await;
+    }
+}
+
+/// Edits and skips in turn the entries that block their accounts, through all faults, and counts both.
+pub async fn settle_blocks(
+    environment: &Environment<'_>,
+    [edited, skipped]: &[Cell<u32>; 2],
+) -> Infallible {
+    let list = [
+        "dead",
+        "list",
+        LEDGER,
+        "--reason=blocked",
+        "--code",
+        BLOCKS,
+        "--output=json",
+    ];
+    loop {
+        sleep(Duration::from_secs(2)).await;
+        let listing = run(&mut environment.plugin(&list)).await;
+        let listing: Value = serde_json::from_str(&listing.stdout).unwrap_or_default();
+        for block in listing["messages"].as_array().into_iter().flatten() {
+            let id = block["id"].as_str().expect("a block has an id");
+            let (verb, count) = match edited.get() <= skipped.get() {
+                true => ("edit", edited),
+                false => ("skip", skipped),
+            };
+            let mut command = environment.plugin(&["dead", verb, LEDGER, id, "--yes"]);
+            command
+                .env("KUBE_EDITOR", "sed -i s/Blocks/Succeeds/")
+                .env("TMPDIR", &environment.folder);
+            let is_done = run(&mut command).await.code == Some(0);
+            count.set(count.get() + u32::from(is_done));
+        }
     }
 }
 

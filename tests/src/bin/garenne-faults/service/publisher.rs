@@ -20,7 +20,7 @@ use tokio::time::sleep;
 use super::PUBLISHERS;
 use crate::{
     Settings,
-    event::{Behaviour, EventKey, Kind, Payload},
+    event::{Behaviour, EventKey, HOT_ACCOUNT, Kind, Payload, SLOW_ACCOUNT},
     ledger::{LedgerWriter, Step, now},
     manifests::{AMENDMENT, ENTRY, ORDER, PARCEL, PAYOUT, PUBLISHER, REMINDER},
 };
@@ -28,6 +28,9 @@ use crate::{
 const UNCONFIRMED: usize = 128;
 /// Each account gets a hundredth of the rate.
 const ACCOUNTS: u8 = 8;
+/// These come on top of the rate, as no key can be handled faster than one event after another.
+const HOT_PERIOD: Duration = Duration::from_millis(60);
+const SLOW_PERIOD: Duration = Duration::from_millis(500);
 
 struct Shop<'a> {
     publisher: Publisher,
@@ -57,9 +60,13 @@ pub(super) async fn run(
     let mut random = Rng::with_seed(settings.seed);
     let hundredth = Duration::from_secs(100 * PUBLISHERS.len() as u64) / settings.rate;
     // One after another, as only that gives them an order.
-    let accounts = Vec::from_iter((0..ACCOUNTS).map(|account| {
+    let special = [(HOT_ACCOUNT, HOT_PERIOD), (SLOW_ACCOUNT, SLOW_PERIOD)];
+    let periods = (0..ACCOUNTS)
+        .map(|account| (account, hundredth))
+        .chain(special);
+    let accounts = Vec::from_iter(periods.map(|(account, period)| {
         let book = move |random| shop.publish(Kind::Entry(account), random);
-        paced(hundredth, random.fork()).for_each(book)
+        paced(period, random.fork()).for_each(book)
     }));
     let others = paced(hundredth / u32::from(100 - ACCOUNTS), random);
     let others =
