@@ -241,7 +241,11 @@ impl BusBuilder {
             ));
         };
         let endpoint = self.overrides.endpoint(&url, None, None)?;
-        let loaded = manifests::load(&self.manifests, self.settings.on_unroutable)?;
+        let mut loaded = manifests::load(&self.manifests, self.settings.on_unroutable)?;
+        // Whatever fails here is reported by the bus's own connection.
+        let _ = loaded
+            .follow_changed_delays(&endpoint, self.settings.connect_timeout)
+            .await;
 
         let mut bus = bus::Inner::new(self.settings, self.hooks);
         let target = Target {

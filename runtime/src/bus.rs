@@ -159,6 +159,8 @@ impl Bus {
             relay_backoff: bus.settings.backoff,
             #[cfg(feature = "postgres")]
             relays: bus.workers.clone(),
+            #[cfg(feature = "postgres")]
+            health: bus.health.clone(),
         })
     }
 

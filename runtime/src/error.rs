@@ -62,6 +62,10 @@ pub enum ErrorKind {
     DatabaseUnavailable,
     /// `DATABASE_REFUSED`: PostgreSQL refused a login or a statement. The text gives the SQLSTATE.
     DatabaseRefused,
+    /// `OUTBOX_BEHIND`: an event of a relay's outbox has been due for over 30 s.
+    OutboxBehind,
+    /// `OUTBOX_STUCK`: events of an outbox are parked, have failed, or have no relay.
+    OutboxStuck,
     /// `AMQP_403`, `AMQP_406` and so on: the broker refused, with this reply code. An event that is
     /// refused so has reached no queue.
     Amqp(u16),
@@ -148,6 +152,8 @@ impl Error {
             ErrorKind::StopTimeout => "STOP_TIMEOUT",
             ErrorKind::DatabaseUnavailable => "DATABASE_UNAVAILABLE",
             ErrorKind::DatabaseRefused => "DATABASE_REFUSED",
+            ErrorKind::OutboxBehind => "OUTBOX_BEHIND",
+            ErrorKind::OutboxStuck => "OUTBOX_STUCK",
             ErrorKind::Panic => "PANIC",
             ErrorKind::NoHandler => "NO_HANDLER",
             ErrorKind::Paused => "PAUSED",

@@ -27,7 +27,8 @@ pub struct Health {
     /// The worst state among its connections and subscriptions.
     pub status: Status,
     /// What is wrong, and what waits: a handler for its type to be declared, a type for a handler
-    /// or for the end of a pause, or a message for its copy to be taken. A bus that is up may have such problems too.
+    /// or for the end of a pause, a message for its copy to be taken, or the events of an outbox. A
+    /// bus that is up may have such problems too.
     pub problems: Vec<Error>,
     /// The deliveries that are being handled or moved.
     pub in_flight: usize,

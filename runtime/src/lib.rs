@@ -65,9 +65,11 @@ pub use garenne_amqp::{
     message::{HeaderValue, Headers},
 };
 pub use garenne_crds::OnUnroutable;
+#[doc(hidden)]
+pub use garenne_crds::text::decode as decode_text;
 pub use handler::{
-    Batch, BatchOutcome, Delivery, ErrorCode, Event, EventType, Failure, Handler, IsOutcome,
-    OrFail, Outcome, WithState, middleware,
+    AssignedId, Batch, BatchOutcome, Delivery, ErrorCode, Event, EventType, Failure, Handler,
+    IsOutcome, Keyed, OrFail, Outcome, WithState, middleware,
 };
 pub use health::{Health, Status};
 pub use hooks::Report;

@@ -102,11 +102,41 @@ fn differs_in(argument: &str, error: &Error) -> bool {
         && error.to_string().contains(&format!("arg '{argument}'"))
 }
 
+/// Declares these queues, and gives those that exist with another `x-message-ttl`.
+pub async fn with_another_delay<'a>(
+    queues: impl IntoIterator<Item = &'a Queue>,
+    connection: &Connection,
+    deadline: Duration,
+) -> Result<Vec<&'a str>, Error> {
+    let mut channel = TopologyChannel::open(connection, deadline).await?;
+    let mut found = Vec::new();
+    for queue in queues {
+        match channel.declare_queue(queue).await {
+            Err(error) if has_another_delay(&error) => {
+                found.push(queue.name.as_str());
+                channel = TopologyChannel::open(connection, deadline).await?;
+            }
+            declared => declared?,
+        }
+    }
+    Ok(found)
+}
+
+fn has_another_delay(error: &Error) -> bool {
+    differs_in("x-message-ttl", error)
+}
+
 fn declaring(queue: &Queue, error: Error) -> Error {
     let is_ordered = OrderedRole::parse(&queue.name).is_some();
-    let hint = match is_ordered && error.kind == ErrorKind::Refused(406) {
-        true => " (the partitions and the window of an ordered consumer cannot change)",
-        false => "",
+    let hint = match () {
+        () if is_ordered && error.kind == ErrorKind::Refused(406) => {
+            " (the partitions and the window of an ordered consumer cannot change)"
+        }
+        () if queue.name.ends_with(".retry") && has_another_delay(&error) => {
+            " (it has another delay: restart this process while the broker is up, and it takes \
+             a queue of its own)"
+        }
+        () => "",
     };
     error.during(format_args!("declaring queue {}{hint}", queue.name))
 }

@@ -25,7 +25,7 @@ pub use self::{
     confirms::ConfirmChannel,
     connection::{Connection, ConnectionEvent, ConnectionEvents},
     copier::Copier,
-    declare::{Windows, declare},
+    declare::{Windows, declare, with_another_delay},
     endpoint::{Endpoint, Query},
     queue::{Hold, QueueChannel},
     refusal::Refusal,

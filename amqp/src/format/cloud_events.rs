@@ -244,6 +244,7 @@ pub(super) fn encode(event: Unencoded) -> Result<EncodedEvent, Error> {
         content_type: STRUCTURED.into(),
         timestamp: None,
         headers: event.headers,
+        properties: BTreeMap::new(),
         is_envelope: false,
         body: body.into(),
     })

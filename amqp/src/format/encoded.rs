@@ -3,13 +3,14 @@
 use std::{borrow::Cow, collections::BTreeMap, fmt, time::SystemTime};
 
 use bytes::Bytes;
-use garenne_crds::topology::BUCKETS;
+use garenne_crds::{Format, topology::BUCKETS};
 use serde_json::value::RawValue;
 
 use super::{
     cloud_events::{CONTENT_TYPE, TIME},
     content_type,
     metadata::Metadata,
+    properties,
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -60,6 +61,8 @@ pub struct EncodedEvent {
     pub timestamp: Option<u64>,
     /// The application's own headers.
     pub headers: BTreeMap<String, String>,
+    /// The application's own properties, by their names in AMQP.
+    pub properties: BTreeMap<String, String>,
     /// Whether the body is an envelope.
     pub is_envelope: bool,
     /// The body.
@@ -107,9 +110,28 @@ impl EncodedEvent {
             content_type: JSON.into(),
             timestamp: None,
             headers: BTreeMap::new(),
+            properties: BTreeMap::new(),
             is_envelope: true,
             body,
         }
+    }
+
+    /// Gives it properties of the application's own, which only a `Raw` message can have.
+    pub fn with_properties(
+        self,
+        format: Format,
+        properties: BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        if properties.is_empty() {
+            return Ok(self);
+        }
+        if format != Format::Raw {
+            return Err(invalid(
+                "to set properties, set `format: Raw` on that entry of spec.events",
+            ));
+        }
+        properties::set(&mut Properties::default(), &properties)?;
+        Ok(Self { properties, ..self })
     }
 
     /// The message that carries it.
@@ -145,7 +167,7 @@ impl EncodedEvent {
         }
         // An inherited correlation id may be too long for the property. The header still has it.
         let correlation_id = metadata.correlation_id.clone();
-        let properties = Properties {
+        let mut properties = Properties {
             content_type: Some(self.content_type.to_string()),
             message_type: Some(metadata.event_type.clone()),
             message_id: Some(metadata.id.clone()),
@@ -154,6 +176,7 @@ impl EncodedEvent {
             headers: all,
             ..Properties::default()
         };
+        properties::set(&mut properties, &self.properties)?;
         Ok(Message {
             properties,
             body: self.body.clone(),
@@ -177,14 +200,17 @@ fn check_metadata(metadata: &Metadata) -> Result<(), Error> {
         .try_for_each(|key| check_identifier("key", key))
 }
 
+/// Whether only Garenne or the broker may write this header.
+pub fn is_reserved(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    headers::is_own(&lower) || copy::is_harmful(name) || lower.starts_with("x-garenne-")
+}
+
 fn check_headers(own: &BTreeMap<String, String>) -> Result<(), Error> {
     // The header of a resend is among them as text, which is how an outbox stores it.
     for name in own.keys().filter(|&name| name != headers::RESEND) {
         check_identifier("name of a header", name)?;
-        let lower = name.to_ascii_lowercase();
-        let is_reserved =
-            headers::is_own(&lower) || copy::is_harmful(name) || lower.starts_with("x-garenne-");
-        if is_reserved {
+        if is_reserved(name) {
             return Err(invalid(format_args!(
                 "the header {name:?} is reserved for Garenne or the broker"
             )));
@@ -199,7 +225,7 @@ fn check_headers(own: &BTreeMap<String, String>) -> Result<(), Error> {
     }
 }
 
-fn check_identifier(field: &str, text: &str) -> Result<(), Error> {
+pub(super) fn check_identifier(field: &str, text: &str) -> Result<(), Error> {
     if !text.is_empty() && is_short_string(text) {
         return Ok(());
     }

@@ -8,6 +8,7 @@ pub mod encoding;
 pub mod envelope;
 mod json;
 mod metadata;
+pub mod properties;
 mod raw;
 
 use std::borrow::Cow;
@@ -15,7 +16,7 @@ use std::borrow::Cow;
 use garenne_crds::Format;
 
 pub use self::{
-    encoded::{EncodedEvent, Payload, Unencoded, bucket_of},
+    encoded::{EncodedEvent, Payload, Unencoded, bucket_of, is_reserved},
     json::without_bom,
     metadata::{DecodedEvent, Fingerprint, Metadata, Poison, Trace},
 };

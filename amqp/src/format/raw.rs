@@ -58,6 +58,7 @@ pub(super) fn encode(event: Unencoded) -> EncodedEvent {
         content_type,
         timestamp: since_1970.ok().map(|since| since.as_secs()),
         headers: event.headers,
+        properties: Default::default(),
         is_envelope: false,
         body,
     }

@@ -10,7 +10,7 @@ use garenne_amqp::{
 use garenne_crds::Format;
 
 use super::queue_config::QueueConfig;
-use crate::handler::{Delivery, Event, Internal};
+use crate::handler::{AssignedId, Delivery, Event, Internal};
 
 /// An event as its queue delivered it.
 pub(crate) struct Received {
@@ -19,6 +19,7 @@ pub(crate) struct Received {
     pub routing_key: Arc<str>,
     /// Its message, with the labels of the decoded body.
     plain: Arc<Message>,
+    assigned_id: Option<AssignedId>,
 }
 
 /// `limit` is the most bytes that a body may unpack to.
@@ -52,6 +53,7 @@ pub(crate) fn decode(
         false => config.entry.clone(),
     };
     Ok(Received {
+        assigned_id: (event.metadata.id.is_empty()).then(|| AssignedId::of(incoming)),
         event,
         routing_key,
         plain: match plain {
@@ -86,6 +88,7 @@ impl Received {
                 entry: config.entry.clone(),
                 payload: decoded.payload,
                 fingerprint: decoded.fingerprint,
+                assigned_id: self.assigned_id,
                 recorded_as: None,
                 at_most_once: config.at_most_once(),
                 has_result_type: config.event.result_type.is_some(),

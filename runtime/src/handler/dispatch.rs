@@ -42,7 +42,8 @@ impl Dispatcher {
         deadline: Instant,
     ) -> Outcome<Option<EventResult>> {
         event.internal.deadline = Some(deadline);
-        let handled = match &self.layered {
+        let assigned_id = event.assigned_id().cloned();
+        let outcome = match &self.layered {
             // Boxed, so that a delivery without layers does not carry this future too.
             Some(layered) => {
                 Box::pin(guarded(Some(deadline), async {
@@ -51,7 +52,11 @@ impl Dispatcher {
                 .await
             }
             None => run_handlers(&self.router, event).await,
-        }?;
+        };
+        let handled = outcome.map_err(|mut failure| {
+            failure.assigned_id = assigned_id;
+            failure
+        })?;
         if let Some(recording) = handled.recording {
             let _ = timeout(RECORDING_TIMEOUT, recording).await;
         }

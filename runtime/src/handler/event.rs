@@ -4,10 +4,12 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use garenne_amqp::{
-    format::{Fingerprint, cloud_events},
-    message::{Headers, Message, time},
+    format::{Fingerprint, cloud_events, is_reserved, properties},
+    message::{HeaderValue, Headers, Message, time},
 };
 use tokio::time::Instant;
+
+use super::AssignedId;
 
 /// A payload that is the body of one event type.
 ///
@@ -83,6 +85,7 @@ pub(crate) struct Internal {
     pub payload: Bytes,
     /// Set where other events may have the same id.
     pub fingerprint: Option<Fingerprint>,
+    pub assigned_id: Option<AssignedId>,
     /// The consumer name that its records and its result's id go by, if that is an earlier one.
     pub recorded_as: Option<Arc<str>>,
     pub at_most_once: bool,
@@ -168,6 +171,20 @@ impl<T> Event<T> {
         &self.internal.message.properties.headers
     }
 
+    /// Those of its headers that neither Garenne nor the broker writes.
+    pub fn producer_headers(&self) -> impl Iterator<Item = (&str, &HeaderValue)> {
+        self.headers().iter().filter(|(name, _)| !is_reserved(name))
+    }
+
+    /// The properties of a `Raw` message as text, by their names in AMQP, such as `reply_to`. An event
+    /// in another format has none.
+    pub fn properties(&self) -> BTreeMap<&'static str, String> {
+        match self.internal.is_envelope || self.is_cloud_event() {
+            true => BTreeMap::new(),
+            false => properties::as_text(&self.internal.message.properties),
+        }
+    }
+
     /// Changes the headers that handlers see, in a test or in middleware. Copies of the message keep
     /// those that it came with.
     pub fn headers_mut(&mut self) -> &mut Headers {
@@ -217,25 +234,6 @@ impl<T> Event<T> {
     /// Whether its entry in the YAML has a `resultType`.
     pub fn has_result_type(&self) -> bool {
         self.internal.has_result_type
-    }
-
-    /// What tells it from other events of its type: the id, after a CloudEvent's source and a space.
-    pub(crate) fn identity(&self) -> String {
-        match self.attributes.get(cloud_events::SOURCE) {
-            Some(source) => format!("{} {}", source.replace(' ', "%20"), self.id),
-            None => self.id.clone(),
-        }
-    }
-
-    /// A short text that differs between events, also between those that share an id or have none.
-    pub(crate) fn distinct_id(&self) -> String {
-        let is_unique = !self.id.is_empty() && self.internal.fingerprint.is_none();
-        let payload = if is_unique {
-            &[]
-        } else {
-            &*self.internal.payload
-        };
-        Fingerprint::of(Some(&self.identity()), payload).to_string()
     }
 
     /// The same event with another payload.

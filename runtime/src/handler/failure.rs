@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{ErrorCode, cause};
+use super::{AssignedId, ErrorCode, cause};
 use crate::{error::Error, fate::DeadReason};
 
 pub(crate) type Cause = Box<dyn StdError + Send + Sync>;
@@ -51,6 +51,8 @@ pub struct Failure {
     pub(crate) is_unreachable: bool,
     pub(crate) has_crashed: bool,
     pub(crate) cause: Option<Arc<dyn StdError + Send + Sync>>,
+    /// The id under which the handlers saw a message that has none, for its copy.
+    pub(crate) assigned_id: Option<AssignedId>,
     /// Absent for the runtime's own failures.
     location: Option<Origin>,
     /// The runtime's own words, in place of what the cause says.
@@ -166,6 +168,7 @@ impl Failure {
             after: None,
             is_unreachable: false,
             has_crashed: false,
+            assigned_id: None,
             cause: None,
             location: None,
             detail: None,

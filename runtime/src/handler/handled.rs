@@ -1,12 +1,12 @@
 //! What a handler that has succeeded gives back.
 
-use std::{fmt, time::Duration};
+use std::{any::Any, fmt, time::Duration};
 
 use garenne_amqp::{
     format::{Fingerprint, without_bom},
     message::is_short_string,
 };
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser::Error as _};
 use serde_json::value::RawValue;
 use tokio::task::JoinHandle;
 use uuid::Uuid;
@@ -38,6 +38,43 @@ pub(crate) struct EventResult {
     pub key: Option<String>,
     /// Whether an earlier delivery had it too, where an inbox or a claim knows that.
     pub is_repeat: Option<bool>,
+}
+
+/// A result with another key than its event's, for a handler to return.
+///
+/// ```
+/// use garenne::{Event, Keyed, Outcome};
+/// # struct Transfer { to_account: String, cents: u64 }
+///
+/// async fn debit(event: Event<Transfer>) -> Outcome<Keyed> {
+///     Ok(Keyed::new(event.payload.to_account, &event.payload.cents))
+/// }
+/// ```
+pub struct Keyed {
+    key: String,
+    json: serde_json::Result<Box<RawValue>>,
+}
+
+impl Keyed {
+    /// The key has 1 to 255 bytes.
+    pub fn new(key: impl Into<String>, result: &(impl Serialize + ?Sized)) -> Self {
+        Self {
+            key: key.into(),
+            json: serde_json::value::to_raw_value(result),
+        }
+    }
+}
+
+impl Serialize for Keyed {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.json.as_ref().map_err(S::Error::custom)?.serialize(to)
+    }
+}
+
+impl fmt::Debug for Keyed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyed").finish_non_exhaustive()
+    }
 }
 
 impl EventResult {
@@ -81,7 +118,11 @@ impl Handled {
             return Ok(Self::default());
         };
         let json = serde_json::value::to_raw_value(&value).map_err(undelivered)?;
-        Ok(Self::with_result(json, id))
+        let handled = Self::with_result(json, id);
+        Ok(match (&value as &dyn Any).downcast_ref::<Keyed>() {
+            Some(keyed) => handled.key(&keyed.key),
+            None => handled,
+        })
     }
 
     pub(crate) fn with_result(json: Box<RawValue>, id: Uuid) -> Self {
@@ -102,11 +143,6 @@ impl Handled {
             result.is_repeat = Some(is_repeat);
         }
         self
-    }
-
-    #[cfg(feature = "postgres")]
-    pub(crate) fn result_json(&self) -> Option<&str> {
-        self.result.as_ref().map(|result| result.json.get())
     }
 }
 

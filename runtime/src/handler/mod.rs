@@ -1,6 +1,7 @@
 //! Handlers: async functions of an event, as tower services with their payload and result types
 //! erased.
 
+mod assigned_id;
 mod batch;
 pub(crate) mod cause;
 mod code;
@@ -8,6 +9,7 @@ mod dispatch;
 mod event;
 mod failure;
 mod handled;
+pub(crate) mod identity;
 pub mod middleware;
 mod routing;
 mod state;
@@ -15,6 +17,7 @@ mod upcast;
 
 use std::{any::TypeId, fmt, future::ready, sync::Arc};
 
+pub use assigned_id::AssignedId;
 pub use batch::{Batch, BatchOutcome};
 use bytes::Bytes;
 pub use code::ErrorCode;
@@ -25,6 +28,7 @@ pub use failure::{Failure, IsOutcome, OrFail, Outcome};
 pub(crate) use failure::{HANDLER_TIMEOUT, INVALID_PAYLOAD, Kind, LONGEST_WAIT};
 use futures::FutureExt;
 use garenne_amqp::format::{content_type, encoding, without_bom};
+pub use handled::Keyed;
 pub(crate) use handled::{EventResult, Handled, RECORDING_TIMEOUT};
 pub(crate) use routing::{Router, RouterBuilder};
 use serde::{Serialize, de::DeserializeOwned};

@@ -6,7 +6,7 @@ use sqlx::{AssertSqlSafe, Executor, Postgres, pool::PoolConnection, postgres::Pg
 
 use super::{
     errors::{READ_ONLY, failure},
-    store::{Statement, Store},
+    store::{Statement, Store, quoted},
 };
 use crate::{Error, ErrorKind};
 
@@ -46,6 +46,24 @@ impl Drop for PooledConnection {
 }
 
 impl Store {
+    /// Asks whether the database can be written to, as for a readiness probe.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be reached, refuses, or is read-only.
+    pub async fn check(&self) -> Result<(), Error> {
+        let mut pooled = self.acquire().await?;
+        // It locks no row and writes nothing, but a read-only server refuses it.
+        let probe = format!(
+            "DELETE FROM {}.garenne_claims WHERE false",
+            quoted(&self.schema)
+        );
+        self.within(pooled.connection.execute(AssertSqlSafe(probe)))
+            .await?;
+        pooled.finish();
+        Ok(())
+    }
+
     pub(super) async fn acquire(&self) -> Result<PooledConnection, Error> {
         let mut pooled = PooledConnection {
             connection: self.within(self.pool.acquire()).await?,

@@ -1,18 +1,19 @@
 //! Claims: a record, committed before work outside the database begins, that keeps it from
 //! beginning again.
 
-use std::time::Duration;
+use std::{future::ready, time::Duration};
 
 use bytes::Bytes;
+use futures::FutureExt;
 use garenne_amqp::format::Fingerprint;
-use tower::service_fn;
+use tower::{ServiceExt, service_fn};
 use tracing::Instrument;
 use uuid::Uuid;
 
 use super::{
     Store,
     errors::is_outage,
-    record::{Key, logged},
+    record::{Key, StoredResult, logged, stored_result},
     store::{Statement, seconds},
 };
 use crate::{
@@ -37,7 +38,7 @@ struct StoredClaim {
     token: String,
     fingerprint: String,
     finished: bool,
-    result: Option<String>,
+    result: StoredResult,
 }
 
 impl Store {
@@ -63,6 +64,33 @@ impl Store {
             deduplicates_by: Some("a claim".into()),
             service: HandlerService::new(service_fn(call)),
             ..handler
+        }
+    }
+
+    /// As [`Self::claim`], for a handler of several types: only the events of an `AtMostOnce` entry
+    /// take claims. A `Raw` message with no id can take none, so it is dead if it may have run.
+    pub fn claim_where_declared(&self, handler: Handler) -> Handler {
+        let claiming = self.claim(handler.clone());
+        let (plain, claimed) = (handler.service, claiming.service.clone());
+        let call = move |event: Event<Bytes>| {
+            let service = match () {
+                () if !event.is_at_most_once() => Ok(plain.clone()),
+                () if !event.id.is_empty() => Ok(claimed.clone()),
+                () if event.delivery.redelivered => Err("REDELIVERED"),
+                () if event.headers().is_resend() => Err("RESENT"),
+                () => Ok(plain.clone()),
+            };
+            match service {
+                Ok(service) => service.oneshot(event).left_future(),
+                Err(code) => {
+                    ready(Err(Failure::dead(DeadReason::Redelivered, code))).right_future()
+                }
+            }
+        };
+        Handler {
+            at_most_once: handler.at_most_once,
+            service: HandlerService::new(service_fn(call)),
+            ..claiming
         }
     }
 
@@ -136,7 +164,7 @@ async fn run(store: Store, work: Handler, mut event: Event<Bytes>) -> Outcome<Ha
     // safe: it sends duplicates to a person.
     let outcome = work.call(Box::new(event)).await;
     let ending = match &outcome {
-        Ok(handled) => Ok(handled.result_json().map(String::from)),
+        Ok(handled) => Ok(stored_result(handled)),
         Err(failure) => Err(failure.code().to_owned()),
     };
     let recording = tokio::spawn(claim.end(ending).in_current_span());
@@ -182,38 +210,38 @@ impl Claim {
                        (consumer, event_type, event_id, fingerprint, token, claimed_by)
                    VALUES ($1, $2, $3, $4, $5, $6)
                    ON CONFLICT (consumer, event_type, event_id) DO UPDATE SET token = claim.token
-                   RETURNING token, fingerprint, finished_at IS NOT NULL, result";
+                   RETURNING token, fingerprint, finished_at IS NOT NULL, result, result_key";
         let insert = || self.store.fetch_one(self.statement(sql));
-        let (token, fingerprint, finished, result) = self.retry_outage(insert).await?;
+        let (token, fingerprint, finished, result, key) = self.retry_outage(insert).await?;
         Ok(StoredClaim {
             token,
             fingerprint,
             finished,
-            result,
+            result: (result, key),
         })
     }
 
     /// Records the handler's result, or the code of its failure. A failure does not say that
     /// nothing was done, so it leaves the claim unfinished. A claim that was released too early is
     /// made again.
-    async fn end(self, ending: Result<Option<String>, String>) {
+    async fn end(self, ending: Result<StoredResult, String>) {
         let sql = "INSERT INTO {schema}.garenne_claims AS claim
                        (consumer, event_type, event_id, fingerprint, token, claimed_by,
-                        result, error_code, finished_at, expires_at)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8,
+                        result, result_key, error_code, finished_at, expires_at)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $10, $8,
                        CASE WHEN $8 IS NULL THEN now() END,
                        CASE WHEN $8 IS NULL THEN now() + make_interval(secs => $9) END)
                    ON CONFLICT (consumer, event_type, event_id) DO UPDATE
-                   SET (result, error_code, finished_at, expires_at) =
-                       (excluded.result, excluded.error_code,
+                   SET (result, result_key, error_code, finished_at, expires_at) =
+                       (excluded.result, excluded.result_key, excluded.error_code,
                         excluded.finished_at, excluded.expires_at)
                    WHERE claim.token = excluded.token";
-        let result = ending.as_ref().ok().and_then(Option::as_deref);
+        let (result, key) = ending.clone().unwrap_or_default();
         let code = ending.as_ref().err();
         let keep = seconds(self.store.keep_claims);
         let record = || {
-            self.store
-                .fetch(self.statement(sql).bind(result).bind(code).bind(keep))
+            let upsert = self.statement(sql).bind(&result).bind(code);
+            self.store.fetch(upsert.bind(keep).bind(&key))
         };
         if let Err(error) = self.retry_outage(record).await {
             logged(

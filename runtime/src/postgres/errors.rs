@@ -75,6 +75,10 @@ fn meaning(state: &str, text: &str) -> (ErrorKind, &'static str) {
             DatabaseRefused,
             "a table or column is missing: run the migrations in this schema",
         ),
+        ("42883", _) => (
+            DatabaseRefused,
+            "a function is missing: run the migrations in this schema",
+        ),
         ("42501", _) => (DatabaseRefused, "the user lacks a privilege"),
         ("25P02", _) => (
             DatabaseRefused,

@@ -18,7 +18,7 @@ use super::{
     Store,
     errors::{NOT_SERIALIZABLE, READ_ONLY, failure, is_outage, state},
     mark::{Duplicate, Mark, TransactionId},
-    record::{Key, logged},
+    record::{Key, logged, stored_result},
 };
 use crate::{
     DeadReason, Error, Event, EventType, Failure, Handler, Outcome,
@@ -207,7 +207,7 @@ impl Store {
         };
         let mut tx = tx.ok_or_else(|| Failure::new(Kind::Retry, "TRANSACTION_IN_USE"))?;
 
-        let finished = mark.finish(&mut tx, id, handled.result_json()).await;
+        let finished = mark.finish(&mut tx, id, stored_result(&handled)).await;
         if !finished.map_err(failed("ending the inbox's transaction"))? {
             return Err(Failure::new(Kind::Retry, "TRANSACTION_ROLLED_BACK"));
         }

@@ -7,12 +7,12 @@
 //! locks a page of the index, and so conflicts with the marks of unrelated events.
 
 use garenne_amqp::format::Fingerprint;
-use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
+use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, Row};
 
 use super::{
     Store,
     errors::failure,
-    record::Key,
+    record::{Key, StoredResult},
     store::{Statement, seconds},
 };
 use crate::Error;
@@ -27,7 +27,7 @@ pub(super) struct Mark<'a> {
 
 /// What an earlier delivery has left.
 pub(super) struct Duplicate {
-    pub result: Option<String>,
+    pub result: StoredResult,
     /// What the id of that result was made with.
     pub fingerprint: Option<Fingerprint>,
 }
@@ -58,7 +58,7 @@ impl Mark<'_> {
         &self,
         tx: &mut PgConnection,
         TransactionId(id): TransactionId,
-        result: Option<&str>,
+        (result, key): StoredResult,
     ) -> sqlx::Result<bool> {
         let ask = AssertSqlSafe(format!("SELECT txid_status({id}) <> 'aborted'"));
         let is_there: bool = tx.fetch_one(ask).await?.try_get(0)?;
@@ -68,9 +68,10 @@ impl Mark<'_> {
                 "INSERT INTO {schema}.garenne_inbox
                      (consumer, event_type, event_id, handler, expires_at)
                  VALUES ($1, $2, $3, $4, now())
-                 ON CONFLICT (consumer, event_type, event_id, handler) DO UPDATE SET result = $5",
+                 ON CONFLICT (consumer, event_type, event_id, handler)
+                 DO UPDATE SET result = $5, result_key = $6",
             );
-            update.bind(result).execute(tx).await?;
+            update.bind(result).bind(key).execute(tx).await?;
         }
         Ok(is_there)
     }
@@ -78,12 +79,12 @@ impl Mark<'_> {
     /// Reads the mark that [`Self::insert`] has met.
     pub async fn read(&self) -> Result<Duplicate, Error> {
         let read = self.statement(
-            "SELECT result FROM {schema}.garenne_inbox
+            "SELECT result, result_key FROM {schema}.garenne_inbox
              WHERE (consumer, event_type, event_id, handler) = ($1, $2, $3, $4)",
         );
         // A clean-up may have taken the row since. The event is a duplicate all the same.
         Ok(Duplicate {
-            result: self.result(read).await?.flatten(),
+            result: self.result(read).await?.unwrap_or_default(),
             fingerprint: self.fingerprint,
         })
     }
@@ -94,7 +95,7 @@ impl Mark<'_> {
             return Ok(None);
         }
         let find = self.store.statement(
-            "SELECT result FROM {schema}.garenne_inbox
+            "SELECT result, result_key FROM {schema}.garenne_inbox
              WHERE (consumer, event_type, event_id, handler) = ($1, $2, $3, $4) AND NOT EXISTS (
                  SELECT FROM {schema}.garenne_inbox
                  WHERE (consumer, event_type, event_id) = ($1, $2, $3)
@@ -107,10 +108,10 @@ impl Mark<'_> {
         }))
     }
 
-    /// The column `result`, if there is a row.
-    async fn result(&self, select: Statement<'_>) -> Result<Option<Option<String>>, Error> {
+    /// The result, if there is a row.
+    async fn result(&self, select: Statement<'_>) -> Result<Option<StoredResult>, Error> {
         let rows = self.store.fetch(select).await?;
-        let result = rows.first().map(|row| row.try_get(0)).transpose();
+        let result = rows.first().map(FromRow::from_row).transpose();
         result.map_err(|error| failure(&error))
     }
 

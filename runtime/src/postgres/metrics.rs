@@ -9,6 +9,7 @@ use super::Stats;
 const EVENTS: &str = "garenne_outbox_events";
 const OLDEST: &str = "garenne_outbox_oldest_age_seconds";
 const SCHEDULED: &str = "garenne_outbox_scheduled_events";
+const UNATTENDED: &str = "garenne_outbox_unattended_events";
 const DUPLICATES: &str = "garenne_duplicates_total";
 
 pub(super) fn describe() {
@@ -24,6 +25,10 @@ pub(super) fn describe() {
     describe_gauge!(
         SCHEDULED,
         "Scheduled events of an outbox whose time has not come."
+    );
+    describe_gauge!(
+        UNATTENDED,
+        "Events of other publishers in an outbox's schema that no relay has taken for a minute."
     );
     describe_counter!(
         DUPLICATES,
@@ -44,6 +49,10 @@ pub(super) fn outbox(publisher: &str, stats: &Stats) {
 
 pub(super) fn scheduled(publisher: &str, count: u64) {
     gauge!(SCHEDULED, "publisher" => publisher.to_owned()).set(count as f64);
+}
+
+pub(super) fn unattended(publisher: &str, count: u64) {
+    gauge!(UNATTENDED, "publisher" => publisher.to_owned()).set(count as f64);
 }
 
 pub(super) fn duplicate(consumer: &Arc<str>, event_type: &Arc<str>) {

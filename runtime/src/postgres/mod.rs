@@ -40,6 +40,7 @@ mod inbox;
 mod mark;
 mod metrics;
 mod migrate;
+mod monitor;
 mod notify;
 mod order;
 mod outbox;

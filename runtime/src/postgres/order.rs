@@ -7,8 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sqlx::{Executor, FromRow, PgConnection};
 
-use super::{Outbox, Relay, store::seconds};
-use crate::Error;
+use super::{Relay, store::seconds};
 
 /// The locked events that must wait for an earlier one.
 #[derive(Default)]
@@ -64,19 +63,6 @@ impl Relay {
             held.any_delayed = any_delayed;
         }
         Ok(held)
-    }
-}
-
-impl Outbox {
-    /// Makes the events due that were delayed behind another. A relay delays those again that still
-    /// have to wait.
-    pub(super) async fn release_held(&self) -> Result<(), Error> {
-        let update = self.store.statement(
-            "UPDATE {schema}.garenne_outbox SET due_at = now()
-             WHERE publisher = $1 AND event_key IS NOT NULL AND failures = 0 AND due_at > now()",
-        );
-        self.store.fetch(update.bind(&self.name)).await?;
-        Ok(())
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Stats {
     pub dead: u64,
     /// How long ago the oldest pending event was written, or fell due.
     pub oldest: Option<Duration>,
+    /// For how long an event has waited for a relay. The wait after a failure does not count.
+    pub overdue: Duration,
     /// The scheduled events whose time has not come. They are not pending.
     pub scheduled: u64,
 }
@@ -143,22 +145,25 @@ impl Outbox {
             "SELECT count(*) FILTER (WHERE parked_at IS NULL),
                     count(*) FILTER (WHERE parked_at IS NULL AND failures > 0),
                     count(parked_at),
-                    date_part('epoch', now() - min(created_at) FILTER (WHERE parked_at IS NULL))
-             FROM (SELECT parked_at, failures, created_at
+                    date_part('epoch', now() - min(created_at) FILTER (WHERE parked_at IS NULL)),
+                    date_part('epoch', now() - min(due_at) FILTER (WHERE parked_at IS NULL))
+             FROM (SELECT parked_at, failures, created_at, due_at
                    FROM {schema}.garenne_outbox WHERE publisher = $1
-                   UNION ALL SELECT NULL, 0, greatest(due_at, created_at)
+                   UNION ALL SELECT NULL, 0, greatest(due_at, created_at), greatest(due_at, created_at)
                    FROM {schema}.garenne_scheduled WHERE publisher = $1 AND due_at <= now()
              ) AS unsent",
         );
         let counted = self
             .store
-            .fetch_one::<(i64, i64, i64, Option<f64>)>(count.bind(&self.name));
-        let (pending, failed, dead, age) = counted.await.map_err(counting)?;
+            .fetch_one::<(i64, i64, i64, Option<f64>, Option<f64>)>(count.bind(&self.name));
+        let (pending, failed, dead, age, overdue) = counted.await.map_err(counting)?;
+        let span = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
         Ok(Stats {
             pending: pending.unsigned_abs(),
             failed: failed.unsigned_abs(),
             dead: dead.unsigned_abs(),
-            oldest: age.map(|age| Duration::try_from_secs_f64(age).unwrap_or_default()),
+            oldest: age.map(span),
+            overdue: overdue.map(span).unwrap_or_default(),
             scheduled: 0,
         })
     }
@@ -183,25 +188,11 @@ impl Outbox {
     }
 
     async fn unpark(&self, event_id: Option<&str>) -> Result<u64, Error> {
-        let update = self.store.statement(
-            "WITH revived AS (
-                 UPDATE {schema}.garenne_outbox
-                 SET parked_at = NULL, failures = 0, refusals = 0, due_at = now()
-                 WHERE publisher = $1 AND parked_at IS NOT NULL AND ($2 IS NULL OR event_id = $2)
-                 RETURNING 1)
-             SELECT count(*) FROM revived",
-        );
-        let revive = async {
-            let update = update.bind(&self.name).bind(event_id);
-            let (revived,) = self.store.fetch_one::<(i64,)>(update).await?;
-            if revived > 0 {
-                self.release_held().await?;
-            }
-            Ok(revived.unsigned_abs())
-        };
-        revive
-            .await
-            .map_err(|error| self.during("reviving events of", error))
+        let call = self.store.statement("SELECT {schema}.revive($1, $2)");
+        let call = call.bind(&self.name).bind(event_id);
+        let revived = self.store.fetch_one::<(i64,)>(call).await;
+        let (count,) = revived.map_err(|error| self.during("reviving events of", error))?;
+        Ok(count.unsigned_abs())
     }
 
     fn encode(&self, mut draft: Draft) -> Result<NewRow, Error> {

@@ -8,11 +8,18 @@ use serde_json::value::RawValue;
 use super::store::{Statement, Store};
 use crate::{
     DeadReason, Error, Event, Failure, Outcome,
-    handler::{Handled, Kind},
+    handler::{Handled, Kind, identity::is_storable},
 };
 
-/// The whole key must fit an entry of an index, which has some 2,700 bytes.
-const LONGEST_ID: usize = 1024;
+/// The columns `result` and `result_key`.
+pub(super) type StoredResult = (Option<String>, Option<String>);
+
+pub(super) fn stored_result(handled: &Handled) -> StoredResult {
+    match &handled.result {
+        Some(result) => (Some(result.json.get().into()), result.key.clone()),
+        None => (None, None),
+    }
+}
 
 /// Which event of which queue. Two types may use one id, as when it is that of an order.
 #[derive(Clone)]
@@ -33,10 +40,7 @@ impl Key {
         }
         let event_id = event.identity();
         let delivery = &event.delivery;
-        if event_id.len() > LONGEST_ID
-            || event_id.contains('\0')
-            || delivery.routing_key.contains('\0')
-        {
+        if !is_storable(&event_id) || !is_storable(&delivery.routing_key) {
             return Err(rejected("INVALID_EVENT_ID"));
         }
         let consumer: Arc<str> = store.recorded_as(&delivery.consumer).into();
@@ -66,12 +70,15 @@ impl Key {
 
     /// Ends a duplicate as the first delivery ended, which may have died before its result was
     /// confirmed.
-    pub fn repeat(&self, result: Option<String>, event: &Event<Bytes>) -> Outcome<Handled> {
+    pub fn repeat(&self, (result, key): StoredResult, event: &Event<Bytes>) -> Outcome<Handled> {
         let (consumer, entry) = &self.labels;
         super::metrics::duplicate(consumer, entry);
         tracing::debug!("a duplicate of finished work");
         match result.map(RawValue::from_string) {
-            Some(Ok(json)) => Ok(Handled::with_result(json, event.result_id()).repeating(true)),
+            Some(Ok(json)) => {
+                let handled = Handled::with_result(json, event.result_id()).repeating(true);
+                Ok(key.into_iter().fold(handled, Handled::key))
+            }
             Some(Err(error)) => Err(rejected("INVALID_STORED_RESULT").because(error)),
             None => Ok(Handled::default()),
         }

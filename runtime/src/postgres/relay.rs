@@ -1,6 +1,6 @@
 //! The relay: its settings, its loop and its stop.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use tokio::{
     sync::Notify,
@@ -8,10 +8,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Outbox, metrics, notify, round::NextRound};
+use super::{Outbox, monitor, notify, round::NextRound};
 use crate::{Error, ErrorKind, tasks::termination_signal};
 
-const STATS_INTERVAL: Duration = Duration::from_secs(5);
 /// The wait for another relay that sends the same keys.
 const BEHIND_ANOTHER: Duration = Duration::from_millis(50);
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
@@ -128,7 +127,7 @@ impl Relay {
             () = self.rounds(&wake_up, &stop) => Ok(()),
             never = notify::listen(&self.outbox, &wake_up) => match never {},
             never = self.outbox.release_scheduled(&wake_up) => match never {},
-            never = self.maintain() => match never {},
+            never = monitor::run(&self.outbox) => match never {},
         }
     }
 
@@ -161,22 +160,6 @@ impl Relay {
                 }
             };
             stop.run_until_cancelled(pause).await;
-        }
-    }
-
-    /// Runs beside the rounds, since the metrics matter most while those are stuck.
-    async fn maintain(&self) -> Infallible {
-        let mut counted_scheduled = None;
-        loop {
-            self.outbox.store.clean_up_if_due();
-            let report = async {
-                metrics::outbox(&self.outbox.name, &self.outbox.unsent().await?);
-                self.outbox.report_scheduled(&mut counted_scheduled).await
-            };
-            if let Err(error) = report.await {
-                self.outbox.report(&error);
-            }
-            sleep(STATS_INTERVAL).await;
         }
     }
 }

@@ -11,10 +11,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-use super::{Relay, calls, doubt, order::by_key, store::seconds};
+use super::{Relay, calls, doubt, order::by_key, row, store::seconds};
 use crate::{Error, ErrorKind, telemetry::spans::loggable};
 
 const ROUND_BYTES: i64 = 16 << 20;
+/// More than a draft has beside its payload.
+const DRAFT_FIELD_BYTES: usize = 128 << 10;
 
 /// For how long a round goes on sending the events of one key, each after the confirm of the last.
 const LONGEST_CHAIN: Duration = Duration::from_secs(1);
@@ -33,20 +35,9 @@ type Sent = Result<(), Error>;
 struct LockedRow {
     position: i64,
     event: Result<EncodedEvent, Error>,
+    key: Option<String>,
     /// Its `error_code` before this round.
     code: Option<String>,
-}
-
-impl LockedRow {
-    /// Only a wrapped row has its key in the column too.
-    fn key(&self) -> Option<&str> {
-        let event = self
-            .event
-            .as_ref()
-            .ok()
-            .filter(|event| !event.is_envelope)?;
-        event.metadata.key.as_deref()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,7 +74,7 @@ impl Relay {
             let due = store.within(self.lock(&mut pooled.connection)).await?;
             let keyed = due
                 .iter()
-                .filter_map(|row| Some((row.position, row.key()?)));
+                .filter_map(|row| Some((row.position, row.key.as_deref()?)));
             let held = self.hold_back(&mut pooled.connection, keyed.collect());
             let held = store.within(held).await?;
             Ok::<_, Error>((pooled, due, held))
@@ -137,11 +128,16 @@ impl Relay {
 
     async fn lock(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<LockedRow>> {
         connection.execute(AssertSqlSafe(self.begin())).await?;
+        // SQL can write a draft of a gigabyte. One that cannot be sent is not even read.
         let select = self.outbox.store.statement(&format!(
-            "SELECT position, envelope, error_code FROM (
+            "SELECT position, event_key, error_code,
+                    CASE WHEN octet_length(envelope) <= $4 THEN envelope
+                         WHEN substr(envelope, 1, length($5)) <> $5 THEN envelope END
+             FROM (
                  SELECT *, sum(octet_length(envelope)) OVER (ROWS UNBOUNDED PRECEDING)
                            - octet_length(envelope) AS ahead
-                 FROM (SELECT position, envelope, error_code FROM {{schema}}.garenne_outbox
+                 FROM (SELECT position, event_key, envelope, error_code
+                       FROM {{schema}}.garenne_outbox
                        WHERE publisher = $1 AND parked_at IS NULL
                            AND due_at <= statement_timestamp() AND {}
                        ORDER BY due_at, position LIMIT $2 FOR UPDATE SKIP LOCKED
@@ -149,13 +145,25 @@ impl Relay {
              WHERE ahead < $3",
             doubt::has_no_new_note()
         ));
+        let publisher = &self.outbox.publisher;
+        let limit = publisher.sender.max_event_size;
         let select = select
             .bind(&self.outbox.name)
             .bind(i64::from(self.batch_size))
-            .bind(ROUND_BYTES);
+            .bind(ROUND_BYTES)
+            .bind(i64::try_from(limit.saturating_add(DRAFT_FIELD_BYTES)).unwrap_or(i64::MAX))
+            .bind(row::DRAFT);
+        let binding = publisher.binding.current();
         let read = |row: PgRow| {
-            let (position, envelope, code): (_, String, Option<String>) = FromRow::from_row(&row)?;
-            let mut event = super::row::read(&envelope.into());
+            let (position, key, code, stored): (_, _, Option<String>, Option<String>) =
+                FromRow::from_row(&row)?;
+            let mut event = match stored {
+                Some(stored) => row::read(&stored.into(), &binding),
+                None => Err(Error::new(
+                    ErrorKind::InvalidEvent,
+                    format_args!("the event has more bytes than `max_event_size`, {limit}"),
+                )),
+            };
             if let Ok(event) = &mut event
                 && doubt::is_in_doubt(code.as_deref())
             {
@@ -164,6 +172,7 @@ impl Relay {
             Ok(LockedRow {
                 position,
                 event,
+                key,
                 code,
             })
         };
@@ -177,7 +186,7 @@ impl Relay {
 
     /// Sends the keys side by side. It takes at most a publish timeout and a second.
     async fn send_all(&self, due: &[LockedRow]) -> Vec<Verdict> {
-        let groups = by_key(due.iter().map(LockedRow::key));
+        let groups = by_key(due.iter().map(|row| row.key.as_deref()));
         let answers = join_all(groups.iter().map(|group| self.send_in_turn(due, group))).await;
         let mut verdicts = vec![Verdict::Unsent; due.len()];
         for (index, sent) in answers.into_iter().flatten() {

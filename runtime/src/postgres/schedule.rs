@@ -7,20 +7,15 @@ use std::{
 };
 
 use sqlx::PgConnection;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep},
-};
+use tokio::{sync::Notify, time::sleep};
 
-use super::{Outbox, metrics, store::seconds};
+use super::{Outbox, store::seconds};
 use crate::{Error, publish::Schedule};
 
 /// Nothing announces a scheduled event, so this is how late it can be noticed.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// Events that fall due close together are moved together.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(20);
-/// Counting reads an entry of the index for each row.
-const COUNT_INTERVAL: Duration = Duration::from_secs(60);
 /// Rows in one transaction.
 const CHUNK: i64 = 1000;
 
@@ -104,15 +99,6 @@ impl Outbox {
                 }
             }
         }
-    }
-
-    /// Sets the gauge, unless it was set a short while ago.
-    pub(super) async fn report_scheduled(&self, last: &mut Option<Instant>) -> Result<(), Error> {
-        if last.is_none_or(|last| last.elapsed() >= COUNT_INTERVAL) {
-            metrics::scheduled(&self.name, self.count_scheduled().await?);
-            *last = Some(Instant::now());
-        }
-        Ok(())
     }
 
     /// Gives how many were moved, and the time until the next of those that are left.

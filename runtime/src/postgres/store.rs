@@ -45,12 +45,7 @@ impl Store {
     ///
     /// If the name does not have 1 to 63 bytes, or holds a NUL.
     pub fn new(pool: PgPool, schema: &str) -> Result<Self, Error> {
-        // PostgreSQL would cut a longer name short, and so take two schemas for one.
-        if !(1..=63).contains(&schema.len()) || schema.contains('\0') {
-            return Err(Error::configuration(format_args!(
-                "the schema {schema:?} must have 1 to 63 bytes, and no NUL"
-            )));
-        }
+        check_schema(schema)?;
         super::metrics::describe();
         Ok(Self {
             pool,
@@ -125,16 +120,27 @@ impl Store {
         self.renamed.get(consumer).map_or(consumer, String::as_str)
     }
 
-    pub(super) fn quoted_schema(&self) -> String {
-        format!("\"{}\"", self.schema.replace('"', "\"\""))
-    }
-
     /// A statement in which `{schema}` stands for the schema. It is prepared by name only where
     /// that is known to be safe.
     pub(super) fn statement(&self, sql: &str) -> Statement<'static> {
-        let sql = sql.replace("{schema}", &self.quoted_schema());
+        let sql = sql.replace("{schema}", &quoted(&self.schema));
         sqlx::query(AssertSqlSafe(sql)).persistent(self.direct.get() == Some(&true))
     }
+}
+
+pub(super) fn check_schema(schema: &str) -> Result<(), Error> {
+    // PostgreSQL would cut a longer name short, and so take two schemas for one.
+    if !(1..=63).contains(&schema.len()) || schema.contains('\0') {
+        return Err(Error::configuration(format_args!(
+            "the schema {schema:?} must have 1 to 63 bytes, and no NUL"
+        )));
+    }
+    Ok(())
+}
+
+/// A name as an identifier of SQL.
+pub(super) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// For `make_interval`. A span that would overflow a timestamp, such as `Duration::MAX`, becomes a

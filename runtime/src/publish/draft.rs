@@ -44,6 +44,7 @@ pub struct Draft {
     tenant_id: Option<String>,
     key: Option<String>,
     headers: BTreeMap<String, String>,
+    properties: BTreeMap<String, String>,
     attributes: BTreeMap<String, String>,
     pub(crate) context: Option<Box<Context>>,
     pub(crate) schedule: Option<Schedule>,
@@ -106,6 +107,7 @@ impl Draft {
             tenant_id: None,
             key: None,
             headers: BTreeMap::new(),
+            properties: BTreeMap::new(),
             attributes: BTreeMap::new(),
             context: None,
             schedule: None,
@@ -165,6 +167,13 @@ impl Draft {
     /// above 32 KiB in all.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets a property of a `Raw` message: `app_id`, `content_encoding`, `reply_to` or `type`.
+    /// Publishing fails for any other, and in another format.
+    pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.properties.insert(name.into(), value.into());
         self
     }
 
@@ -244,7 +253,8 @@ impl Draft {
             headers: self.headers,
             attributes: self.attributes,
         };
-        Ok(garenne_amqp::format::encode(format, event)?)
+        let event = garenne_amqp::format::encode(format, event)?;
+        Ok(event.with_properties(format, self.properties)?)
     }
 }
 

@@ -49,6 +49,9 @@ pub struct Publisher {
     /// Where the relays of its outbox run. The bus waits for them before it ends publishing.
     #[cfg(feature = "postgres")]
     pub(crate) relays: crate::tasks::TaskGroup,
+    /// Where those relays list their problems.
+    #[cfg(feature = "postgres")]
+    pub(crate) health: crate::health::HealthRegistry,
 }
 
 /// An event of a batch.

@@ -80,6 +80,7 @@ impl Original<'_> {
         };
         let mut copy = self.for_same_attempt(redeliveries);
         let all = &mut copy.properties.headers;
+        keep_assigned_id(failure, all);
         set_time(all, headers::POSTPONED_AT, Some(now));
         if blame == Blame::LikelyEvent {
             all.insert(headers::OWN_FAILURES, self.own_failures().saturating_add(1));
@@ -170,6 +171,7 @@ impl Original<'_> {
         for name in headers::OF_FAILURE {
             all.remove(name);
         }
+        keep_assigned_id(failure, all);
         all.insert(headers::ERROR_CODE, failure.code());
         let message = self
             .config
@@ -185,6 +187,12 @@ impl Original<'_> {
                 all.insert(name, value.as_str());
             }
         }
+    }
+}
+
+fn keep_assigned_id(failure: &Failure, all: &mut Headers) {
+    if let Some(id) = &failure.assigned_id {
+        id.write_to(all);
     }
 }
 
