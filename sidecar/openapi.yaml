@@ -19,6 +19,8 @@ paths:
       parameters:
         - $ref: "#/components/parameters/publisher"
         - $ref: "#/components/parameters/resend"
+        - $ref: "#/components/parameters/amqpHeaders"
+        - $ref: "#/components/parameters/amqpProperties"
         - $ref: "#/components/parameters/traceparent"
       requestBody:
         content:
@@ -84,6 +86,8 @@ paths:
         - {name: ce-id, in: header, description: A new UUID by default, schema: {type: string}}
         - {name: ce-partitionkey, in: header, description: What the event is about, schema: {type: string}}
         - $ref: "#/components/parameters/resend"
+        - $ref: "#/components/parameters/amqpHeaders"
+        - $ref: "#/components/parameters/amqpProperties"
         - $ref: "#/components/parameters/traceparent"
       requestBody:
         required: true
@@ -124,7 +128,9 @@ paths:
       summary: Whether it delivers and publishes. Problems follow, one a line.
       responses:
         "200": {description: It does., content: *text}
-        "503": {description: "The broker or the application cannot be used, or it is draining.", content: *text}
+        "503":
+          description: The broker, the database or the application cannot be used, a relay is behind, or it is draining.
+          content: *text
 
   /metrics:
     servers: *probes
@@ -169,6 +175,23 @@ webhooks:
         - $ref: "#/components/parameters/traceparent"
         - {name: tracestate, in: header, schema: {type: string}}
         - {name: baggage, in: header, schema: {type: string}}
+        - name: Garenne-Inbox-Key
+          in: header
+          required: true
+          description: An opaque text for the SQL function `first_time`
+          schema: {type: string}
+        - name: Garenne-Id
+          in: header
+          description: >-
+            Set for a `Raw` message that has no id. With `reassigned`, it may have been delivered before under another
+            `ce-id` and inbox key.
+          schema: {enum: [assigned, reassigned]}
+        - $ref: "#/components/parameters/amqpHeaders"
+        - $ref: "#/components/parameters/amqpProperties"
+        - name: Garenne-Amqp-Omitted
+          in: header
+          description: How many of the message's headers did not fit
+          schema: {type: integer}
       requestBody:
         description: Empty for an event with no data. `Content-Encoding` names a compression that is still on it.
         content:
@@ -199,6 +222,19 @@ components:
       in: header
       description: Marks the request's events as sent again, after a publish that may have arrived.
       schema: {type: boolean}
+    amqpHeaders:
+      name: Garenne-Amqp-Headers
+      in: header
+      description: The message's headers, but for Garenne's and the broker's. It has up to 4 KiB.
+      content: &strings
+        application/json:
+          schema: {type: object, additionalProperties: {type: string}}
+    amqpProperties:
+      name: Garenne-Amqp-Properties
+      in: header
+      description: >-
+        The properties of a `Raw` message. A publish can set `app_id`, `content_encoding`, `reply_to` and `type`.
+      content: *strings
     traceparent: {name: traceparent, in: header, schema: {type: string}}
   schemas:
     CloudEvent:

@@ -42,6 +42,9 @@ pub fn message(input: &[u8]) {
 
     event.id = text.to_string();
     let attributes = text.lines().filter_map(|line| line.split_once(": "));
+    for (name, value) in attributes.clone() {
+        event.headers_mut().insert(name, value);
+    }
     event.attributes = attributes
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
@@ -53,7 +56,7 @@ pub fn message(input: &[u8]) {
         assert_eq!(request.uri().query(), None);
         let sent = request.headers().get("ce-id");
         let sent = sent.and_then(|id| cloud_events::decode(id.as_bytes()));
-        assert!(event.id.is_empty() || sent == Some(event.id));
+        assert_eq!(sent, Some(event.id));
     }
 }
 

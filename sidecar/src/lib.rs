@@ -3,16 +3,19 @@
 //!
 //! - `deliver` turns events into requests, and their answers into outcomes.
 //! - `publish` turns requests into events.
+//! - `database` migrates, relays and cleans up.
 //! - `check`, `drain` and `probes` are what Kubernetes talks to.
 //! - `traces` exports spans.
 //! - `run` starts and stops them.
 //!
 //! It is a library only for its program and its fuzzer, and has no stable API.
 
+mod amqp_fields;
 mod ask;
 mod check;
 mod client;
 mod cloud_events;
+mod database;
 mod deliver;
 mod drain;
 pub mod fuzz;
@@ -24,10 +27,11 @@ mod server;
 mod settings;
 mod traces;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
+use garenne::postgres::Store;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
@@ -57,6 +61,15 @@ pub async fn main() -> anyhow::Result<()> {
     match settings.command {
         Some(Command::Check { ready }) => check::request(settings.probe_listen, ready).await,
         Some(Command::Drain) => drain::request(settings.listen).await,
+        Some(Command::Migrate { print: true }) => {
+            let sql = Store::migration_sql(&settings.database_schema)?;
+            Ok(std::io::stdout().write_all(sql.as_bytes())?)
+        }
+        Some(Command::Migrate { print: false }) => {
+            let url = settings.database();
+            let url = url.context("set GARENNE_DATABASE_URL or --database-url-file")?;
+            database::migrate(&url, &settings.database_schema).await
+        }
         None => {
             let ran = run::run(settings).await;
             if let Some(traces) = traces {
@@ -69,8 +82,8 @@ pub async fn main() -> anyhow::Result<()> {
 
 fn start_logging(format: LogFormat, traces: Option<&Traces>) -> anyhow::Result<()> {
     let wanted = std::env::var("RUST_LOG").ok().filter(|it| !it.is_empty());
-    // What lapin logs reaches our own log anyway. `EnvFilter` would bring a regex engine.
-    let filter = wanted.as_deref().unwrap_or("info,lapin=off");
+    // What lapin and sqlx log reaches our own log anyway. `EnvFilter` would bring a regex engine.
+    let filter = wanted.as_deref().unwrap_or("info,lapin=off,sqlx=off");
     let filter: Targets = filter.parse().context("RUST_LOG is invalid")?;
     let logs = tracing_subscriber::fmt::layer().with_target(false);
     let logs = match format {

@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{Router, extract::State, http::StatusCode, response::IntoResponse, routing::get};
-use garenne::Bus;
+use garenne::{Bus, ErrorKind};
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::time::timeout;
 
-use crate::{deliver::Deliveries, drain::Drain};
+use crate::{database::Database, deliver::Deliveries, drain::Drain};
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// The kubelet starts the hooks of a pod together, but an `exec` takes longer than a request.
@@ -16,6 +16,7 @@ const DRAIN_START_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Probes {
     pub bus: Bus,
+    pub database: Option<Arc<Database>>,
     pub deliveries: Option<Arc<Deliveries>>,
     pub drain: Drain,
     pub recorder: PrometheusHandle,
@@ -38,8 +39,13 @@ async fn readiness(State(probes): State<Probes>) -> (StatusCode, String) {
         Some(deliveries) => deliveries.why_not_ready().await,
         None => None,
     };
+    let mut why_not = Vec::from_iter(why_not);
+    if let Some(database) = &probes.database {
+        why_not.extend(database.check().await.err());
+    }
     let health = probes.bus.health();
-    let (status, mut page) = match health.is_up() && why_not.is_none() {
+    let is_behind = (health.problems.iter()).any(|it| it.kind() == ErrorKind::OutboxBehind);
+    let (status, mut page) = match health.is_up() && why_not.is_empty() && !is_behind {
         true => (StatusCode::OK, String::from("ok\n")),
         false => (StatusCode::SERVICE_UNAVAILABLE, String::from("not ready\n")),
     };

@@ -11,8 +11,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    deliver::Deliveries, drain::Drain, probes::Probes, publish, recorder, server,
-    settings::Settings,
+    database::Database, deliver::Deliveries, drain::Drain, probes::Probes, publish, recorder,
+    server, settings::Settings,
 };
 
 /// What a publish in progress gets at the end, beyond its wait for the broker.
@@ -28,14 +28,15 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         Some(address) => Some(server::bind(address, "--probe-listen").await?),
         None => None,
     };
-    let Some(bus) = terminated.run_until_cancelled(connect(&settings)).await else {
+    let Some(connected) = terminated.run_until_cancelled(connect(&settings)).await else {
         return Ok(());
     };
-    let bus = bus?;
+    let (bus, database) = connected?;
     let deliveries = match settings.target {
         Some(target) => {
             let limit = settings.max_event_size;
-            let deliveries = Deliveries::new(&bus, target, &settings.consumers, limit)?;
+            let deliveries =
+                Deliveries::new(&bus, database.clone(), target, &settings.consumers, limit)?;
             Some(Arc::new(deliveries))
         }
         None => None,
@@ -52,12 +53,16 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         tracing::warn!("there is a consumer and no --target, so its events stay in their queues");
     }
 
+    if let Some(database) = database.clone() {
+        tokio::spawn(async move { database.run(settings.outbox_max_attempts).await });
+    }
     let stop_serving = CancellationToken::new();
     let api = publish::router(bus.clone(), settings.max_event_size, drain.clone());
     let serving = tokio::spawn(server::serve(listener, api, stop_serving.clone()));
     if let Some(listener) = probe_listener {
         let probes = Probes {
             bus: bus.clone(),
+            database,
             deliveries: deliveries.clone(),
             drain: drain.clone(),
             recorder,
@@ -89,7 +94,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     Ok(delivered?)
 }
 
-async fn connect(settings: &Settings) -> Result<Bus, garenne::Error> {
+async fn connect(settings: &Settings) -> anyhow::Result<(Bus, Option<Arc<Database>>)> {
     let mut builder = Bus::builder()
         .stop_timeout(settings.stop_timeout)
         .publish_timeout(settings.publish_timeout)
@@ -98,7 +103,12 @@ async fn connect(settings: &Settings) -> Result<Bus, garenne::Error> {
     if let Some(path) = &settings.manifests {
         builder = builder.manifests(path);
     }
-    builder.build().await
+    let bus = builder.build().await?;
+    let Some(url) = settings.database() else {
+        return Ok((bus, None));
+    };
+    let database = Database::open(&bus, url, &settings.database_schema).await?;
+    Ok((bus, Some(Arc::new(database))))
 }
 
 /// SIGTERM and SIGINT begin the drain, and cancel the token.

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::builder::RangedU64ValueParser;
 
-use crate::deliver::Target;
+use crate::{database::Url, deliver::Target};
 
 /// The most that RabbitMQ can be told to take.
 const LARGEST_EVENT: u64 = 512 << 20;
@@ -48,6 +48,43 @@ pub struct Settings {
         requires = "target"
     )]
     pub consumers: Vec<String>,
+    /// The application's PostgreSQL, to migrate, to relay its outbox and to take claims in. Set the
+    /// variable rather than the flag, which shows in the list of processes
+    #[arg(
+        long,
+        global = true,
+        env = "GARENNE_DATABASE_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    database_url: Option<String>,
+    /// A file that holds that URL. New connections follow its changes
+    #[arg(
+        long,
+        global = true,
+        env = "GARENNE_DATABASE_URL_FILE",
+        value_name = "PATH",
+        conflicts_with = "database_url"
+    )]
+    database_url_file: Option<PathBuf>,
+    /// The schema of Garenne's functions and tables
+    #[arg(
+        long,
+        global = true,
+        env = "GARENNE_DATABASE_SCHEMA",
+        value_name = "NAME",
+        default_value = "garenne"
+    )]
+    pub database_schema: String,
+    /// After how many refusals an event of the outbox is parked. 20 take about an hour
+    #[arg(
+        long,
+        env = "GARENNE_OUTBOX_MAX_ATTEMPTS",
+        value_name = "COUNT",
+        default_value_t = 20,
+        value_parser = clap::value_parser!(u32).range(1..)
+    )]
+    pub outbox_max_attempts: u32,
     /// How long a drain or a stop waits for the application's answers
     #[arg(
         long,
@@ -94,6 +131,13 @@ pub struct Settings {
     pub log_format: LogFormat,
 }
 
+impl Settings {
+    pub fn database(&self) -> Option<Url> {
+        let given = self.database_url.clone().map(Url::Given);
+        given.or_else(|| self.database_url_file.clone().map(Url::File))
+    }
+}
+
 #[derive(Clone, Copy, clap::Subcommand)]
 pub enum Command {
     /// Asks the sidecar at --probe-listen for /healthz, and fails unless it passes
@@ -105,6 +149,12 @@ pub enum Command {
     /// Tells the sidecar at --listen to deliver no more, and waits for the last answer. It goes on
     /// publishing
     Drain,
+    /// Makes Garenne's schema in the database, or brings it up to date
+    Migrate {
+        /// Print the SQL instead, for another tool to run. It needs no database
+        #[arg(long)]
+        print: bool,
+    },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -17,17 +17,21 @@ use anyhow::ensure;
 use futures::future::join_all;
 use garenne::{Bus, Error, Handler, Subscription};
 pub use target::Target;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::application::Application;
+use crate::database::Database;
 
 /// After so long without the application, its queues are left to other pods. An ordered one has a
 /// single consumer, which would hold it up.
 const UNSUBSCRIBE_AFTER: Duration = Duration::from_secs(10);
+const DATABASE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Deliveries {
     bus: Bus,
     application: Arc<Application>,
+    database: Option<Arc<Database>>,
     consumers: Vec<BoundConsumer>,
     is_subscribed: AtomicBool,
 }
@@ -42,6 +46,7 @@ impl Deliveries {
     /// For the consumers that are `named`, or else for all.
     pub fn new(
         bus: &Bus,
+        database: Option<Arc<Database>>,
         target: Target,
         named: &[String],
         max_result_size: usize,
@@ -65,6 +70,7 @@ impl Deliveries {
         Ok(Self {
             bus: bus.clone(),
             application: Arc::new(Application::new(target, max_result_size)),
+            database,
             consumers,
             is_subscribed: AtomicBool::new(false),
         })
@@ -88,6 +94,10 @@ impl Deliveries {
     }
 
     async fn follow_application(&self, drain: &CancellationToken) -> Result<(), Error> {
+        // An application that finds no `first_time` would spend its events' attempts.
+        if let Some(database) = &self.database {
+            drain.run_until_cancelled(database.prepared()).await;
+        }
         let application = &self.application;
         while let Some(()) = drain.run_until_cancelled(application.reachable()).await {
             let consumers = self.consumers.iter();
@@ -110,14 +120,28 @@ impl Deliveries {
         let application = self.application.clone();
         let source = consumer.source.clone();
         let deliver = async move |event| application.deliver(event, &source).await;
-        let application = self.application.clone();
+        let handler = Handler::from_fn("*", deliver);
+        let handler = match &self.database {
+            Some(database) => database.store.claim_where_declared(handler),
+            None => handler,
+        };
+        let needed = (self.application.clone(), self.database.clone());
         let reachable = move || {
-            let application = application.clone();
-            async move { application.reachable().await }
+            let (application, database) = needed.clone();
+            async move {
+                application.reachable().await;
+                // An event for which no claim can be taken is dead. Either wait may be long.
+                while let Some(database) = &database
+                    && database.check().await.is_err()
+                {
+                    sleep(DATABASE_POLL_INTERVAL).await;
+                    application.reachable().await;
+                }
+            }
         };
         self.bus
             .consumer(&consumer.name)?
-            .with(Handler::from_fn("*", deliver))
+            .with(handler)
             .take_when(reachable)
             .start()
     }

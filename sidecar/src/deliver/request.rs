@@ -1,6 +1,6 @@
 //! An event as a request: a CloudEvent in binary mode.
 
-use garenne::{Bytes, Context, Event, Failure, OrFail, Outcome};
+use garenne::{AssignedId, Bytes, Context, Event, Failure, OrFail, Outcome};
 use http_body_util::Full;
 use hyper::{
     HeaderMap, Method, Request,
@@ -8,7 +8,10 @@ use hyper::{
 };
 
 use super::Target;
-use crate::cloud_events::{self, BYTES, EVENT_FORMATS, JSON, PREFIX};
+use crate::{
+    amqp_fields,
+    cloud_events::{self, BYTES, EVENT_FORMATS, JSON, PREFIX},
+};
 
 /// With the other headers, that stays within the 100 that many servers take.
 const MAX_ATTRIBUTES: usize = 80;
@@ -55,6 +58,15 @@ pub fn build(
         headers.insert(CONTENT_ENCODING, coding);
     }
     add_attributes(headers, event, default_source)?;
+    amqp_fields::add(headers, event);
+    headers.insert("garenne-inbox-key", event.inbox_key().try_into()?);
+    if let Some(id) = event.assigned_id() {
+        let origin = match id.is_reassigned() {
+            true => "reassigned",
+            false => "assigned",
+        };
+        headers.insert("garenne-id", HeaderValue::from_static(origin));
+    }
     for (name, value) in [
         ("traceparent", &context.traceparent),
         ("tracestate", &context.tracestate),
@@ -75,11 +87,8 @@ pub fn build(
 }
 
 fn add_attributes(headers: &mut HeaderMap, event: &Event<Bytes>, default_source: &str) -> Outcome {
-    let id = match &*event.id {
-        // A raw message may have none, and a CloudEvent must.
-        "" => &uuid::Uuid::now_v7().to_string(),
-        id => id,
-    };
+    // A raw message may have none, and a CloudEvent must.
+    let id = event.assigned_id().map_or(&*event.id, AssignedId::as_str);
     let source = event.attributes.get("source");
     let time = event.time();
     let version = event.version.to_string();
@@ -180,7 +189,7 @@ mod tests {
             ("a: b\r\nadmin", "1"),
             ("myRegion", "eu"),
         ]);
-        event.id.clear();
+        event.headers_mut().insert("ce-attempt", "9");
         let mut context = Context::default();
         context.traceparent = Some("00\r\nadmin: 1".into());
         let headers = headers(&event, &context).unwrap();
@@ -189,7 +198,7 @@ mod tests {
         assert_eq!(
             names.join(" "),
             "ce-attempt ce-eventversion ce-id ce-myregion ce-routingkey ce-source ce-specversion \
-             ce-time ce-type content-length content-type host"
+             ce-time ce-type content-length content-type garenne-amqp-headers garenne-inbox-key host"
         );
         assert_eq!(headers["ce-attempt"], "1");
         assert_eq!(headers["ce-id"].len(), 36);

@@ -10,7 +10,10 @@ use super::{
     json,
     problem::Problem,
 };
-use crate::cloud_events::{self, EVENT_FORMATS, PREFIX};
+use crate::{
+    amqp_fields,
+    cloud_events::{self, EVENT_FORMATS, PREFIX},
+};
 
 const STRUCTURED: &str = "application/cloudevents+json";
 const BATCH: &str = "application/cloudevents-batch+json";
@@ -23,7 +26,7 @@ const MAX_TRACE_BYTES: usize = 8 << 10;
 pub fn read_cloud_events(headers: &HeaderMap, body: &Bytes) -> Result<Vec<Prepared>, Problem> {
     let events = read_any_mode(headers, body)?.into_iter();
     events
-        .map(|event| with_resend_header(event, headers))
+        .map(|event| with_request_headers(event, headers))
         .collect()
 }
 
@@ -62,7 +65,7 @@ pub fn read_plain(
     }
     let body = in_utf8(headers, body)?;
     let event = event::prepare(attributes, Data::Json(parse(&body)?), &trace_of(headers))?;
-    with_resend_header(event, headers)
+    with_request_headers(event, headers)
 }
 
 fn in_utf8(headers: &HeaderMap, json: &Bytes) -> Result<Bytes, Problem> {
@@ -72,6 +75,24 @@ fn in_utf8(headers: &HeaderMap, json: &Bytes) -> Result<Bytes, Problem> {
 
 fn parse(json: &[u8]) -> Result<&RawValue, Problem> {
     cloud_events::parse_json(json).map_err(|error| event::no_json(&error))
+}
+
+/// Applies what a request says of all its events.
+fn with_request_headers(mut event: Prepared, headers: &HeaderMap) -> Result<Prepared, Problem> {
+    let read = |name| amqp_fields::read(headers, name).map_err(Problem::invalid);
+    for (name, value) in read(amqp_fields::HEADERS)? {
+        // The one header of ours that a draft takes.
+        if name == "x-resend" {
+            return Err(Problem::invalid(
+                "the header \"x-resend\" is reserved: send Garenne-Resend",
+            ));
+        }
+        event.draft = event.draft.header(name, value);
+    }
+    for (name, value) in read(amqp_fields::PROPERTIES)? {
+        event.draft = event.draft.property(name, value);
+    }
+    with_resend_header(event, headers)
 }
 
 /// A value that is passed over would let work run twice, so it is refused.
