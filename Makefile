@@ -1,6 +1,7 @@
 TOOLS := $(CURDIR)/.tools
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 STACK := $(TARGET)/debug/garenne-stack
+SIDECAR := $(TARGET)/$$(rustc --print host-tuple)/compact/garenne-sidecar
 LANGUAGES := .tools/languages
 REQUIREMENTS := tests/python/requirements.txt examples/python/requirements.txt
 NODE_PACKAGES := $(addsuffix /node_modules/.package-lock.json,tests examples/typescript)
@@ -91,16 +92,17 @@ fuzz: ## Fuzz each parser for SECONDS, 300 by default; TARGETS picks from frames
 
 bench: throughput converge bench-outbox ## Run every benchmark
 
-bench-outbox: tools ## Measure the outbox's relay beside a million published rows; FLAGS=--help
+bench-outbox: tools ## Measure the SQL functions, and the relay beside a million published rows; FLAGS=--help
 	cargo build $(ALL) --release --bin garenne-bench-outbox
-	$(TARGET)/release/garenne-bench-outbox $(FLAGS)
+	@# The size of the sidecar's image, and its rate and memory without a database.
+	$(MAKE) throughput FLAGS='--rows=consume,latency --contenders=garenne,sidecar'
+	$(TARGET)/release/garenne-bench-outbox --sidecar $(SIDECAR) $(FLAGS)
 
 throughput: tools ## Measure the runtime and the sidecar beside lapin, ruststream and amqplib; FLAGS=--help
 	cargo build $(ALL) --bin garenne-bench
 	cargo build --locked --release -p garenne-contenders
 	scripts/build-images.sh sidecar
-	$(TARGET)/debug/garenne-bench --programs $(TARGET)/release \
-		--sidecar $(TARGET)/$$(rustc --print host-tuple)/compact/garenne-sidecar $(FLAGS)
+	$(TARGET)/debug/garenne-bench --programs $(TARGET)/release --sidecar $(SIDECAR) $(FLAGS)
 
 converge: tools ## Measure the operator with 500 consumers; FLAGS=--help
 	cargo build $(ALL) --release --bin garenne-converge --bin garenne-operator

@@ -1,15 +1,15 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: shipping
+  name: shop
   labels: {garenne.dev/sidecar: "true"}
 spec:
   replicas: 2
   selector:
-    matchLabels: {app.kubernetes.io/name: shipping}
+    matchLabels: {app.kubernetes.io/name: shop}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: shipping}
+      labels: {app.kubernetes.io/name: shop}
     spec:
       # The drain takes up to 25 seconds, and the application stops after it.
       terminationGracePeriodSeconds: 45
@@ -21,20 +21,26 @@ spec:
       initContainers:
         # The component adds the rest.
         - name: garenne
-          args: ["--target=http://127.0.0.1:8000/events"]
+          args: ["--target=http://127.0.0.1:8000/events/{type}"]
+          env:
+            - name: GARENNE_DATABASE_URL
+              valueFrom: {secretKeyRef: {name: shop-database, key: uri}}
           volumeMounts:
             - {name: consumer, mountPath: /bindings/consumer, readOnly: true}
             - {name: publisher, mountPath: /bindings/publisher, readOnly: true}
       containers:
-        - name: shipping
+        - name: shop
           # Yours, with this folder and its packages.
-          image: registry.example.com/shipping
+          image: registry.example.com/shop
           command: [uvicorn, "app:app"]
+          env:
+            - name: DATABASE_URL
+              valueFrom: {secretKeyRef: {name: shop-database, key: uri}}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
       volumes:
         - name: consumer
-          secret: {secretName: garenne-consumer-shipping}
+          secret: {secretName: garenne-consumer-shop}
         - name: publisher
-          secret: {secretName: garenne-publisher-shipping}
+          secret: {secretName: garenne-publisher-shop}

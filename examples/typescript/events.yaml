@@ -1,14 +1,14 @@
 apiVersion: garenne.dev/v1alpha1
 kind: EventConsumer
-metadata: {name: notifications}
+metadata: {name: shop}
 spec:
   exchangeRef: {name: integration-events}
-  events: [{type: shipping.parcel.booked}]
-  retry: {maxAttempts: 3, delays: [5s, 10s]}
+  events: [{type: shop.order.placed}, {type: shop.order.expired}]
+  retry: {maxAttempts: 5, delays: [1s, 10s]}
 ---
 apiVersion: garenne.dev/v1alpha1
 kind: EventPublisher
-metadata: {name: notifications}
+metadata: {name: shop}
 spec:
   exchangeRef: {name: integration-events}
-  events: [{type: notifications.mail.sent}]
+  events: [{type: shop.order.placed}, {type: shop.order.expired}, {type: shop.ledger.booked}]

@@ -1,7 +1,7 @@
-# The Python example, and a driver that keeps it under a backlog. run.sh applies this.
+# The Python example `shipping`, and a driver that keeps it under a backlog. run.sh applies this.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [../../examples/python, driver.yaml]
+resources: [../../examples/python/shipping, driver.yaml]
 patches:
   # An attempt that is spent is then a dead letter.
   - patch: |-

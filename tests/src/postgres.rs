@@ -1,6 +1,6 @@
 //! PostgreSQL, and a database for one test.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use nix::{sys::signal::Signal, unistd::Uid};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool};
@@ -14,7 +14,7 @@ const NOBODY: u32 = 65534;
 pub struct Postgres {
     process: Process,
     port: u16,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Postgres {
@@ -40,23 +40,39 @@ impl Postgres {
             .arg(&data))
         .await
         .success();
+        Self {
+            process: Self::serve(folder.path(), port).await,
+            port,
+            folder,
+        }
+    }
+
+    async fn serve(folder: &Path, port: u16) -> Process {
         let process = Process::spawn(
             unprivileged("postgres")
-                .current_dir(&folder)
+                .current_dir(folder)
                 .args([
                     "--listen_addresses=127.0.0.1",
                     "--unix_socket_directories=",
                     "--max_connections=400",
                 ])
                 .args([format!("--port={port}"), "-D".into()])
-                .arg(&data),
+                .arg(folder.join("data")),
         );
         process.wait_for_line("ready to accept connections").await;
-        Self {
-            process,
-            port,
-            _folder: folder,
-        }
+        process
+    }
+
+    /// Ends its processes at once, with no checkpoint, and starts it again to recover from its log.
+    pub async fn crash_and_recover(&mut self) {
+        self.process.signal(Signal::SIGQUIT);
+        self.process.wait().await;
+        self.process = Self::serve(self.folder.path(), self.port).await;
+    }
+
+    /// The URL of its database `postgres`.
+    pub fn url(&self) -> String {
+        format!("postgres://postgres@127.0.0.1:{}/postgres", self.port)
     }
 
     /// Its port on 127.0.0.1.

@@ -166,6 +166,15 @@ impl Process {
         lock(&self.child).id()
     }
 
+    /// The most bytes of memory that it has had.
+    pub fn peak_memory(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()));
+        let status = status.expect("it runs");
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kibibytes = peak.and_then(|it| it.trim_end_matches("kB").trim().parse::<usize>().ok());
+        kibibytes.expect("it runs") << 10
+    }
+
     /// Takes its standard input, which is open until then.
     pub fn stdin(&self) -> ChildStdin {
         lock(&self.child)

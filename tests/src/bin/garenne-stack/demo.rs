@@ -123,7 +123,7 @@ async fn prune_and_restore(sandbox: &Sandbox, billing: &Process) {
 /// Gives the application and its sidecar.
 async fn start_shipping(sandbox: &Sandbox) -> (Process, Process) {
     sandbox
-        .show("kubectl apply -f examples/python/events.yaml")
+        .show("kubectl apply -f examples/python/shipping/events.yaml")
         .await;
     sandbox
         .show("kubectl wait garenne --all --for=condition=Ready --timeout=100s")
@@ -144,7 +144,7 @@ async fn start_shipping(sandbox: &Sandbox) -> (Process, Process) {
     sidecar.wait_for_line("started").await;
 
     let url = format!("http://{listen}");
-    let uvicorn = format!("uvicorn app:app --app-dir=examples/python --port={port}");
+    let uvicorn = format!("uvicorn shipping:app --app-dir=examples/python/shipping --port={port}");
     prompt(&format!("SIDECAR_URL={url} {uvicorn} &"));
     let shipping = Process::spawn(
         python()

@@ -58,7 +58,7 @@ async fn the_outbox_sends_each_format_as_a_publisher_does() {
     for (format, draft) in [
         ("Envelope", order(1).key("k").header("region", "eu\0")),
         ("CloudEvents", order(1).attribute("subject", "s")),
-        ("Raw", order(1)),
+        ("Raw", order(1).property("reply_to", "replies")),
         (
             "Raw",
             Draft::bytes(PLACED, 1, "image/png", vec![0xff, 0]).id("1"),

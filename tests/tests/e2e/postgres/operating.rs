@@ -77,11 +77,10 @@ async fn the_sql_of_the_manual_finds_and_revives_a_parked_event_and_finds_and_re
             .await
             .unwrap(),
     );
-    scene
-        .commit_drafts(&outbox, [Draft::new(&Shipped(1)).id("o-17")])
-        .await;
+    let drafts = ["o-17", "o-18"].map(|id| Draft::new(&Shipped(1)).id(id));
+    scene.commit_drafts(&outbox, drafts).await;
     spawn(eager(&outbox).max_attempts(1));
-    stands_at(&outbox, (0, 0, 1)).await;
+    stands_at(&outbox, (0, 0, 2)).await;
     scene.bind(WORK, EXCHANGE, SHIPPED).await;
     scene
         .sql("INSERT INTO garenne.garenne_claims VALUES ('payouts', 'treasury.payout.requested', 'p-17', '', '', '')")
@@ -102,7 +101,9 @@ async fn the_sql_of_the_manual_finds_and_revives_a_parked_event_and_finds_and_re
                 .rows_affected(),
         );
     }
-    assert_eq!(rows, [1; 4]);
+    assert_eq!(rows, [2, 1, 1, 1, 1]);
     assert_eq!(body(&scene.vhost.take(WORK).await)["id"], "o-17");
+    stands_at(&outbox, (0, 0, 0)).await;
+    assert_eq!(scene.count("garenne.garenne_published").await, 1);
     assert_eq!(scene.count("garenne.garenne_claims").await, 0);
 }

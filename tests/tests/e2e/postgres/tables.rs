@@ -32,7 +32,7 @@ async fn many_processes_migrate_at_once_at_any_isolation_level() {
         join_all((0..8).map(|_| store.migrate())).await,
         vec![Ok(()); 8]
     );
-    assert_eq!(versions(&pool, "garenne").await, [1, 2]);
+    assert_eq!(versions(&pool, "garenne").await, [1, 2, 3]);
 
     // An older release starts on what a newer one has migrated.
     sqlx::raw_sql("INSERT INTO garenne.garenne_migrations VALUES (99)")
@@ -120,7 +120,7 @@ async fn a_schema_has_any_name_and_shares_nothing_with_another() {
     let names = [
         "public",
         "Garenne",
-        "a \"b\".c'; --{schema} $1 \\é",
+        "a \"b\".c'; --{schema} $1 $garenne$ $$ %s \\é",
         &"s".repeat(63),
     ];
     let stores = names.map(|name| Store::new(scene.pool.clone(), name).unwrap());
@@ -148,6 +148,12 @@ async fn a_schema_has_any_name_and_shares_nothing_with_another() {
         spawn(outbox.relay());
     }
     scene.counts("effects", 16).await;
+    for (number, name) in (4..).zip(names) {
+        let schema = name.replace('"', "\"\"");
+        let publish = format!("SELECT \"{schema}\".publish('ordering', '{PLACED}', '{number}')");
+        scene.sql(&publish).await;
+    }
+    scene.counts("effects", 32).await;
 
     for name in ["", "a\0b", &"s".repeat(64)] {
         let error = Store::new(scene.pool.clone(), name).unwrap_err();
@@ -280,4 +286,39 @@ async fn relays_and_handlers_clean_up_by_themselves() {
     scene
         .counts("garenne.garenne_inbox WHERE event_id = 'old'", 0)
         .await;
+}
+
+#[tokio::test]
+async fn the_rows_of_each_earlier_schema_flow_after_the_migration() {
+    let files = [
+        "0001_outbox_inbox_claims.sql",
+        "0002_schedules_and_keys.sql",
+    ];
+    for version in [1, 2] {
+        let scene = Scene::new(json!({"resultType": SHIPPED})).await;
+        scene
+            .apply("ledger", json!({"events": [{"type": SHIPPED}]}))
+            .await;
+        let read = |file| fs::read_to_string(root().join("runtime/migrations").join(file)).unwrap();
+        let migrations = String::from_iter(files[..version].iter().map(read));
+        let event = envelope("1", json!(1));
+        scene
+            .sql(&format!(
+                "CREATE SCHEMA old; SET LOCAL search_path = old; {migrations}
+                 INSERT INTO garenne_outbox (publisher, event_type, event_id, envelope)
+                 VALUES ('ordering', '{PLACED}', '1', '{event}');
+                 INSERT INTO garenne_inbox VALUES ('billing', '{PLACED}', '1', 'apply', '99', now(), 'infinity')"
+            ))
+            .await;
+        let store = Store::new(scene.pool.clone(), "old").unwrap();
+        store.migrate().await.unwrap();
+        let handler = store.inbox("apply", async |event, tx| {
+            apply(event, tx).await.map(|()| 0)
+        });
+        let bus = scene.run(handler).await;
+        spawn(store.outbox(bus.publisher("ordering").unwrap()).relay());
+        let result = scene.vhost.take(&format!("ledger.{SHIPPED}")).await;
+        assert_eq!(body(&result)["payload"], 99);
+        assert!(scene.effects().await.is_empty());
+    }
 }

@@ -2,7 +2,7 @@
 
 use garenne::{Bus, BusBuilder, ErrorKind, Handler};
 use garenne_crds::topology::DesiredState;
-use garenne_tests::{Process, Relay, Vhost, example, root, run};
+use garenne_tests::{Process, Relay, Vhost, eventually_eq, example, root, run};
 use serde_json::{Value, json};
 
 use super::rig::*;
@@ -71,20 +71,33 @@ async fn it_declares_the_queues_that_the_operator_would_and_no_exchange_of_the_c
 }
 
 #[tokio::test]
-async fn a_changed_first_delay_fails_the_start_and_names_the_queue() {
+async fn a_changed_first_delay_gets_a_queue_of_its_own_and_no_retry_is_lost() {
     let vhost = Vhost::new().await;
-    builder(&vhost.url(), json!({})).build().await.unwrap();
-    let error = builder(&vhost.url(), json!({"retry": {"delays": ["7s"]}}))
-        .build()
-        .await
-        .unwrap_err();
-    assert!(
-        error.code() == "AMQP_406"
-            && error
-                .to_string()
-                .contains(&format!("declaring queue {RETRY}:")),
-        "{error}"
-    );
+    let delay = |delay| json!({"retry": {"maxAttempts": 2, "delays": [delay]}});
+    let seen = Seen::new();
+    for (number, first, queue) in [
+        (1, "1h", RETRY.into()),
+        (2, "2h", format!("{RETRY}.2h")),
+        (3, "1h", RETRY.into()),
+    ] {
+        let bus = start(builder(&vhost.url(), delay(first)), seen.handler(decline)).await;
+        let ordering = bus.publisher("ordering").unwrap();
+        ordering.publish(&Placed(number)).await.unwrap();
+        let waiting = async || vhost.ready(&queue).await;
+        eventually_eq(&queue, Some(number.div_ceil(2)), waiting).await;
+        bus.close().await;
+    }
+    assert_eq!(seen.numbers(), [1, 2, 3]);
+
+    // A broker that comes later cannot be asked at the start.
+    let relay = Relay::to(vhost.port()).await;
+    relay.cut();
+    let late = builder(&vhost.url_via(relay.port()), delay("3h"));
+    let bus = late.build().await.unwrap();
+    relay.restore();
+    let advice = format!("declaring queue {RETRY} (it has another delay: restart this process");
+    let is_advised = async || format!("{:?}", bus.health().problems).contains(&advice);
+    garenne_tests::eventually(&advice, is_advised).await;
 }
 
 #[tokio::test]

@@ -64,10 +64,16 @@ async fn an_event_comes_as_a_cloud_event_whose_values_add_no_header_and_pass_no_
             "traceparent": TRACEPARENT,
             "tracestate": "vendor=1",
             "baggage": "plan=g%20old",
+            // Applications have stored marks by it.
+            "garenne-inbox-key": "WyJiaWxsaW5nIiwib3JkZXJpbmcub3JkZXIucGxhY2VkIiwiYVxyXG5YLUFkbWluOiAxIiwiIl0=",
         })
     );
     let mut documented = openapi::headers_of_a_delivery();
     documented.extend(["host", "content-type", "content-length"].map(String::from));
+    // `raw.rs` has these.
+    for name in ["id", "amqp-headers", "amqp-properties", "amqp-omitted"] {
+        assert!(documented.remove(&format!("garenne-{name}")), "{name}");
+    }
     assert!(all.keys().eq(&documented), "{documented:?}");
     sidecar.counts("handled", 1).await;
     let durations = "garenne_handler_duration_seconds_count{consumer=\"billing\"";

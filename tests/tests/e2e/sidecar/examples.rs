@@ -1,4 +1,4 @@
-//! The services of `examples/`, and the Kustomize component.
+//! The services of `examples/` that have no database, and the Kustomize component.
 
 use std::process::Command;
 
@@ -33,13 +33,13 @@ async fn an_order_passes_from_rust_through_python_and_typescript_with_its_id_and
     let port = free_port().to_string();
     let target = format!("http://127.0.0.1:{port}/events");
     let mut uvicorn = python();
-    uvicorn.args(["-m", "uvicorn", "app:app", "--port", &port]);
-    let shipping = start(&vhost, "python", &target, &mut uvicorn).await;
+    uvicorn.args(["-m", "uvicorn", "shipping:app", "--port", &port]);
+    let shipping = start(&vhost, "python/shipping", &target, &mut uvicorn).await;
     let port = free_port().to_string();
     let target = format!("http://127.0.0.1:{port}/events/{{type}}");
     let mut express = node();
     express.arg("app.ts").env("PORT", port);
-    let notifications = start(&vhost, "typescript", &target, &mut express).await;
+    let notifications = start(&vhost, "typescript/notifications", &target, &mut express).await;
 
     let spec = |types: &[&str]| {
         let events = Value::from_iter(types.iter().map(|name| json!({"type": name})));
@@ -91,7 +91,7 @@ async fn an_order_passes_from_rust_through_python_and_typescript_with_its_id_and
 }
 
 #[tokio::test]
-async fn the_component_gives_both_examples_a_restricted_sidecar_with_its_bindings_and_hooks() {
+async fn the_component_gives_each_example_a_restricted_sidecar_with_its_bindings_and_hooks() {
     let namespace = Namespace::new().await;
     let vhost = Vhost::new().await;
     let restricted = "pod-security.kubernetes.io/warn=restricted";
@@ -101,7 +101,11 @@ async fn the_component_gives_both_examples_a_restricted_sidecar_with_its_binding
     namespace
         .apply_exchange("integration-events", &vhost, json!({}))
         .await;
-    for folder in ["examples/python", "examples/typescript"] {
+    for folder in [
+        "examples/python",
+        "examples/python/shipping",
+        "examples/typescript",
+    ] {
         let apply = ["apply", "-k", folder, "--warnings-as-errors", "-o=json"];
         let applied = namespace.kubectl(&apply).await.success();
         let applied: Value = serde_json::from_str(&applied).unwrap();

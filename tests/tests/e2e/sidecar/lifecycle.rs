@@ -273,8 +273,10 @@ async fn each_flag_is_a_variable_too_and_is_documented() {
     let flags = BTreeSet::from_iter(flags.map(|(flag, _)| flag));
     assert!(flags.contains("probe-listen"), "{help}");
     for flag in flags {
-        let variable = format!("GARENNE_{}=", flag.to_uppercase().replace('-', "_"));
-        assert!(help.contains(&variable), "{flag}");
+        let variable = format!("GARENNE_{}", flag.to_uppercase().replace('-', "_"));
+        // Help shows a variable's value, but for the one that has a password.
+        let end = if flag == "database-url" { ']' } else { '=' };
+        assert!(help.contains(&format!("{variable}{end}")), "{flag}");
         assert!(page.contains(&format!("| `--{flag} ")), "{flag}");
     }
 }

@@ -10,17 +10,14 @@ use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use super::{app::*, fixture::*, lifecycle::gated};
-use crate::runtime::rig::*;
+use crate::{postgres::scene::Scene, runtime::rig::*};
 
 const PUBLISH: &str = "/publish/ordering/ordering.order.shipped";
 /// Just below the default of `--max-event-size`, and of the broker's limit.
 const LARGE: usize = (16 << 20) - 1024;
 
 fn peak_mib(sidecar: &Sidecar) -> usize {
-    let status = fs::read_to_string(format!("/proc/{}/status", sidecar.process.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kib: usize = peak.unwrap().trim_end_matches("kB").trim().parse().unwrap();
-    kib >> 10
+    sidecar.process.peak_memory() >> 20
 }
 
 pub fn assert_fits_its_limit(sidecar: &Sidecar) {
@@ -187,4 +184,23 @@ async fn idle_connections_make_way_for_a_publish_and_a_probe() {
         }
         assert_eq!(client.execute(request).await.unwrap().status(), 200);
     }
+}
+
+#[tokio::test]
+async fn it_fits_its_limit_while_it_relays_and_delivers_the_largest_events() {
+    let scene = Scene::new(json!({"queueType": "Classic"})).await;
+    for (size, count) in [(100 << 20, 1), (LARGE, 8)] {
+        let publish = format!(
+            "SELECT garenne.publish('ordering', '{PLACED}', to_json(repeat('a', {size})))
+             FROM generate_series(1, {count})"
+        );
+        scene.sql(&publish).await;
+    }
+    let port = free_port();
+    let _app = App::start(port, accept).await;
+    let mut command = command(&scene);
+    command.env("GARENNE_DATABASE_URL", scene.database.url());
+    let sidecar = Sidecar::start(command.arg(target(port))).await;
+    sidecar.counts("handled", 8).await;
+    assert_fits_its_limit(&sidecar);
 }

@@ -2,6 +2,7 @@
 
 pub mod app;
 mod crashes;
+mod database;
 mod delivering;
 mod examples;
 mod fixture;
@@ -11,4 +12,6 @@ mod openapi;
 mod ordered;
 mod producers;
 mod publishing;
+mod raw;
+mod shop;
 mod tracing;

@@ -22,8 +22,9 @@ struct Document {
 pub fn headers_of_a_delivery() -> BTreeSet<String> {
     let document = Document::read();
     let parameters = &document.root["webhooks"]["event"]["post"]["parameters"];
-    let name = |parameter| document.resolve(parameter)["name"].as_str().unwrap().into();
-    parameters.as_array().unwrap().iter().map(name).collect()
+    let name = |parameter| document.resolve(parameter)["name"].as_str().unwrap();
+    let names = parameters.as_array().unwrap().iter().map(name);
+    names.map(str::to_lowercase).collect()
 }
 
 impl Document {

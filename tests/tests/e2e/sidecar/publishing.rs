@@ -249,10 +249,7 @@ async fn chunked(sidecar: &Sidecar, chunks: usize) -> String {
 }
 
 fn peak_megabytes(sidecar: &Sidecar) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", sidecar.process.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kibibytes = peak.unwrap().trim().trim_end_matches(" kB");
-    kibibytes.parse::<u64>().unwrap() / 1000
+    (sidecar.process.peak_memory() >> 10) as u64 / 1000
 }
 
 #[tokio::test]

@@ -1,7 +1,13 @@
 //! Measures what a relay spends on a row, in an empty outbox, in one through which a million rows
 //! have passed, and beside a million that are scheduled. It also measures how late those are sent.
+//! `sql` measures the SQL function, and the sidecar as its relay.
 
-use std::time::{Duration, Instant, SystemTime};
+mod sql;
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant, SystemTime},
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
@@ -54,6 +60,12 @@ struct Settings {
     /// How many alternating runs to take the median of
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
+    /// The sidecar's program
+    #[arg(long, default_value = "target/release/garenne-sidecar")]
+    sidecar: PathBuf,
+    /// Measure only the SQL function and the sidecar
+    #[arg(long)]
+    only_sql: bool,
 }
 
 struct Bench {
@@ -235,15 +247,13 @@ async fn main() -> Result<()> {
         events,
         bytes,
         rounds,
+        sidecar,
+        only_sql,
     } = Settings::parse();
     let (postgres, broker) = tokio::join!(Postgres::start(), Broker::start());
     let vhost = broker.vhost().await;
     let bench = Bench {
-        pool: PgPool::connect(&format!(
-            "postgres://postgres@127.0.0.1:{}",
-            postgres.port()
-        ))
-        .await?,
+        pool: PgPool::connect(&postgres.url()).await?,
         bus: Bus::builder()
             .manifests_yaml(MANIFESTS)
             .url(vhost.url())
@@ -254,13 +264,19 @@ async fn main() -> Result<()> {
             .take(bytes.into())
             .collect(),
     };
+    sql::cost(&bench, events / 25, rounds).await?;
+    sql::latency(&bench, &sidecar, &postgres.url(), 5 * timed).await?;
+    if only_sql {
+        return Ok(());
+    }
+
     // The history goes through the relay, so that it leaves the dead rows that a real one leaves.
     // No queue takes it.
     let cost = bench
         .relay("aged", "history", history, 256)
         .await
         .context("making the history")?;
-    println!("A backlog of {history} rows that no queue takes: {cost:.0} µs a row");
+    println!("\nA backlog of {history} rows that no queue takes: {cost:.0} µs a row");
 
     let single = Run {
         rows: events / 50,
