@@ -382,6 +382,26 @@ spec:
               observedGeneration: -1
             description: The state of the consumer's queues on the broker.
             properties:
+              backlog:
+                description: How the events that wait are moving. Absent if few wait, or if it is not known.
+                properties:
+                  goneAt:
+                    description: When the last queue will be empty at that rate. Absent unless every queue shrinks.
+                    format: date-time
+                    type: string
+                  growthPerMinute:
+                    description: The change of the events that wait. Negative while they become fewer.
+                    format: int64
+                    type: integer
+                  settledPerMinute:
+                    description: Events that were handled, or moved to a retry or dead queue.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - growthPerMinute
+                - settledPerMinute
+                type: object
               binding:
                 description: The Secret for pods to mount.
                 properties:
@@ -523,6 +543,9 @@ spec:
                   - type
                   type: object
                 type: array
+              lease:
+                description: The Lease of the operator that wrote this, as namespace/name. While that is held, this status is current.
+                type: string
               observedGeneration:
                 description: The metadata.generation that this status describes; -1 until the operator has seen the resource.
                 format: int64
@@ -541,9 +564,9 @@ spec:
                 minimum: 0.0
                 type: integer
               warnings:
-                description: Settings of the broker that put messages at risk. They do not make the resource unready.
+                description: What puts messages at risk, or holds them up. It does not make the resource unready.
                 items:
-                  description: A risk that only the broker's administrator can remove.
+                  description: A risk or a hold-up that only a person can remove.
                   properties:
                     message:
                       description: What is wrong, and what to do about it.

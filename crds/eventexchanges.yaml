@@ -288,6 +288,29 @@ spec:
                       type: integer
                   type: object
                 type: array
+              formerOwners:
+                description: The EventConsumers that those queues belonged to.
+                items:
+                  description: A deleted EventConsumer that has left queues.
+                  properties:
+                    consumer:
+                      description: Its consumer name, with which the names of its queues start.
+                      type: string
+                    name:
+                      description: Its metadata.name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                  required:
+                  - consumer
+                  - name
+                  - namespace
+                  type: object
+                type: array
+              lease:
+                description: The Lease of the operator that wrote this, as namespace/name. While that is held, this status is current.
+                type: string
               observedGeneration:
                 description: The metadata.generation that this status describes; -1 until the operator has seen the resource.
                 format: int64
@@ -334,7 +357,7 @@ spec:
               warnings:
                 description: Settings of the broker that put messages at risk. They do not make the resource unready.
                 items:
-                  description: A risk that only the broker's administrator can remove.
+                  description: A risk or a hold-up that only a person can remove.
                   properties:
                     message:
                       description: What is wrong, and what to do about it.

@@ -160,6 +160,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              lease:
+                description: The Lease of the operator that wrote this, as namespace/name. While that is held, this status is current.
+                type: string
               observedGeneration:
                 description: The metadata.generation that this status describes; -1 until the operator has seen the resource.
                 format: int64

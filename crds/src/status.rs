@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ConsumedEvent, Delay, DeliveryGuarantee, EventRetry, Format, RateLimit, TypeName};
 
+/// The reason of the warning that events wait, and none is being settled.
+pub const BACKLOG_STUCK: &str = "BacklogStuck";
+
 /// The state of the exchange on the broker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -29,6 +32,9 @@ pub struct EventExchangeStatus {
     /// Queues that deleted consumers left behind. Applying the consumer again picks them up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<Orphan>,
+    /// The EventConsumers that those queues belonged to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_owners: Vec<FormerOwner>,
     /// Settings of the broker that put messages at risk. They do not make the resource unready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
@@ -82,13 +88,16 @@ pub struct EventConsumerStatus {
     /// With ordering: whether an event blocks its key now. Absent if not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked: Option<bool>,
+    /// How the events that wait are moving. Absent if few wait, or if it is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog: Option<Backlog>,
     /// The counts of each event type. With ordering the types share their queues, and have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<EventStatus>,
     /// True while the consumer name on the broker is this resource's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub owns_queues: bool,
-    /// Settings of the broker that put messages at risk. They do not make the resource unready.
+    /// What puts messages at risk, or holds them up. It does not make the resource unready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
     /// The Secret for pods to mount.
@@ -122,6 +131,24 @@ pub struct Progress {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// The Lease of the operator that wrote this, as namespace/name. While that is held, this status
+    /// is current.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
+}
+
+/// The work queues of a consumer that is behind, over about the last minute.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Events that were handled, or moved to a retry or dead queue.
+    pub settled_per_minute: u64,
+    /// The change of the events that wait. Negative while they become fewer.
+    pub growth_per_minute: i64,
+    /// When the last queue will be empty at that rate. Absent unless every queue shrinks.
+    // Written as null, or a merge patch would leave an earlier time in place.
+    pub gone_at: Option<Time>,
 }
 
 /// Messages and subscribers, of one type or of all.
@@ -251,7 +278,7 @@ impl EventStatus {
     }
 }
 
-/// A risk that only the broker's administrator can remove.
+/// A risk or a hold-up that only a person can remove.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Warning {
@@ -282,4 +309,16 @@ pub struct Orphan {
     /// When its consumer's deletionGracePeriod ends. Until then it goes on getting events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bound_until: Option<Time>,
+}
+
+/// A deleted EventConsumer that has left queues.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct FormerOwner {
+    /// Its consumer name, with which the names of its queues start.
+    pub consumer: String,
+    /// Its namespace.
+    pub namespace: String,
+    /// Its metadata.name.
+    pub name: String,
 }

@@ -83,9 +83,15 @@ async fn operate(settings: Settings, work: &Handle) -> anyhow::Result<()> {
     let namespace = settings.leader_election_namespace.as_deref();
     let namespace = namespace.unwrap_or(client.default_namespace());
     let leases = Api::namespaced(lease_client, namespace);
+    let lease = format!("{namespace}/{}", settings.lease_name);
     let mut election = Election::new(leases, &settings.lease_name, &identity);
     let kubernetes = Kubernetes::new(client, identity);
-    let controller = Arc::new(Controller::new(&settings, kubernetes, metrics.clone()));
+    let controller = Arc::new(Controller::new(
+        &settings,
+        kubernetes,
+        metrics.clone(),
+        lease,
+    ));
 
     let mut is_leader = false;
     let lead = async {

@@ -42,6 +42,10 @@ pub const QUEUE_CONSUMERS: ResourceGauge = ResourceGauge {
     name: "garenne_queue_consumers",
     help: "Subscribers of a work queue.",
 };
+pub const SUSPENDED: ResourceGauge = ResourceGauge {
+    name: "garenne_queue_suspended",
+    help: "1 while pods are told to leave a work queue alone.",
+};
 pub const ORPHAN_MESSAGES: ResourceGauge = ResourceGauge {
     name: "garenne_orphan_messages",
     help: "Messages in the work, retry or dead queues that a deleted consumer has left.",
@@ -68,11 +72,12 @@ const STALLED: ResourceGauge = ResourceGauge {
 };
 const WARNING: ResourceGauge = ResourceGauge {
     name: "garenne_resource_warning",
-    help: "1 while the broker's settings put a resource's messages at risk.",
+    help: "1 while a resource's messages are at risk, or its backlog is stuck.",
 };
 const RESOURCE_GAUGES: &[ResourceGauge] = &[
     QUEUE_MESSAGES,
     QUEUE_CONSUMERS,
+    SUSPENDED,
     ORPHAN_MESSAGES,
     UNROUTED,
     BLOCKED,

@@ -10,6 +10,7 @@ use std::{
 };
 
 use garenne_amqp::client::{Connection, TopologyChannel};
+use garenne_crds::topology::{Role, role_of};
 use tokio::sync::{self, Semaphore};
 
 use super::{
@@ -20,7 +21,10 @@ use super::{
 };
 use crate::{
     lock::locked,
-    plan::{change::Change, snapshot::Snapshot},
+    plan::{
+        change::Change,
+        snapshot::{Activity, Queues, Snapshot},
+    },
     problem::{Reason, Result},
 };
 
@@ -28,6 +32,10 @@ use crate::{
 pub const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// How often everything else is.
 const DEFINITIONS_INTERVAL: Duration = Duration::from_secs(18);
+/// How often the statistics are, while events wait.
+const ACTIVITY_INTERVAL: Duration = Duration::from_secs(9);
+/// On a slow broker they rest so many times as long as they took.
+const ACTIVITY_REST: u32 = 20;
 /// The plans that are applied at once on one broker.
 const CONCURRENCY: usize = 8;
 /// The client keeps a record of all that a channel has declared, for as long as it is open.
@@ -97,6 +105,8 @@ struct LastListing {
     attempt: Option<(Instant, Result<Arc<Snapshot>>)>,
     not_before: Option<Instant>,
     connection_id: u64,
+    /// The last statistics, and when the next are due.
+    activity: Option<(Arc<Activity>, Instant)>,
 }
 
 struct OpenConnection {
@@ -215,7 +225,7 @@ impl VhostClient {
     ) -> Result<Arc<Snapshot>> {
         let at = Instant::now();
         // Boxed, so that the many who wait for a listing do not carry its future.
-        let listing = Box::pin(self.try_list(at, &mut last.connection_id, earlier));
+        let listing = Box::pin(self.try_list(at, last, earlier));
         let outcome = listing.await.map(|mut snapshot| {
             if let Some((_, Ok(previous))) = &last.attempt {
                 snapshot.share_rows(previous);
@@ -241,10 +251,10 @@ impl VhostClient {
     async fn try_list(
         &self,
         at: Instant,
-        connection_id: &mut u64,
+        last: &mut LastListing,
         earlier: Option<&Snapshot>,
     ) -> Result<Snapshot> {
-        let open = self.connect(connection_id).await?;
+        let open = self.connect(&mut last.connection_id).await?;
         let earlier = earlier.filter(|earlier| earlier.connection_id == open.connection_id);
         let (definitions, mut queues) = match earlier.map(|earlier| earlier.definitions.clone()) {
             Some(definitions) => {
@@ -263,6 +273,7 @@ impl VhostClient {
             true => self.management.consuming().await?,
             false => None,
         };
+        let activity = self.activity(&queues, last).await;
         // A broker that is booting lists no queues, with a 200. One that kept our connection all
         // along is not booting.
         if !open.connection.is_open() {
@@ -273,10 +284,27 @@ impl VhostClient {
             connection_id: open.connection_id,
             queues,
             consuming,
+            activity,
             policies,
             version: open.version.clone(),
             definitions,
         })
+    }
+
+    /// The statistics, if an event waits in any work queue.
+    async fn activity(&self, queues: &Queues, last: &mut LastListing) -> Option<Arc<Activity>> {
+        let mut filled = queues.values().filter(|row| row.depth() > Some(0));
+        if !filled.any(|row| matches!(role_of(&row.name), Some((.., Role::Work)))) {
+            return None;
+        }
+        last.activity.take_if(|(_, due)| *due <= Instant::now());
+        if last.activity.is_none() {
+            let listed = self.management.activity().await;
+            let rest = (listed.at.elapsed() * ACTIVITY_REST).max(ACTIVITY_INTERVAL);
+            let due = listed.at + rest;
+            last.activity = Some((listed.into(), due));
+        }
+        last.activity.as_ref().map(|(listed, _)| listed.clone())
     }
 
     async fn connect(&self, connection_id: &mut u64) -> Result<Arc<OpenConnection>> {

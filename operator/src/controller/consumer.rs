@@ -28,6 +28,7 @@ use crate::{
         queues::retire::Timers,
         snapshot::Snapshot,
         status::{
+            backlog::{Backlogs, is_suspended},
             counts::{self, DeadCounts},
             warnings,
         },
@@ -50,6 +51,7 @@ pub struct State {
     /// The same for whether it is blocked.
     blocked: Option<bool>,
     dead_counts: DeadCounts,
+    backlogs: Backlogs,
     /// The last counts that were known.
     counts: Counts,
     /// When its bindings to the event exchange were last seen whole.
@@ -62,6 +64,7 @@ impl Status for EventConsumerStatus {
     }
 
     fn blur_throttled(&mut self) {
+        self.backlog = None;
         for counts in all_counts(self) {
             blur(&mut counts.pending);
             blur(&mut counts.retrying);
@@ -147,7 +150,7 @@ impl Reconciler for ConsumerReconciler {
             status,
             state,
         );
-        warn(resource, &name, &exchange, snapshot, state.counts, status);
+        warn(resource, &name, &exchange, snapshot, status, state);
         record_dead_letters(context, status, state).await;
         record_block(context, status, state).await;
         applied?;
@@ -197,7 +200,11 @@ impl Reconciler for ConsumerReconciler {
         let shared = resource.spec.ordering.as_ref();
         let shared = shared.map(|_| (metrics::SHARED_TYPE, status.counts));
         for (event_type, counts) in of_types.chain(shared) {
+            let is_suspended = is_suspended(&resource.spec, &status.events, Some(event_type));
             let event_type = ("type", event_type);
+            samples.extend(
+                is_suspended.then(|| metrics::SUSPENDED.sample(&[consumer, event_type], 1)),
+            );
             for (role, count) in [
                 ("work", counts.pending),
                 ("retry", counts.retrying),
@@ -275,6 +282,7 @@ fn begin(
         state.counts = status.counts;
     }
     state.blocked = state.blocked.or(status.blocked.take());
+    status.backlog = None;
     all_counts(status).for_each(|counts| *counts = Counts::default());
     let name = resource.spec.consumer_name(&key.name);
     name.map_err(|rule| Reason::InvalidSpec.because(rule.to_string()))
@@ -352,20 +360,32 @@ fn warn(
     name: &str,
     exchange: &ExchangeState,
     snapshot: &Snapshot,
-    last_counts: Counts,
     status: &mut EventConsumerStatus,
+    state: &mut State,
 ) {
     let earlier = take(&mut status.warnings);
     for broker in &exchange.former_brokers {
         if resource.metadata.creation_timestamp <= broker.left_at {
-            let warning = warnings::left_behind(broker, &exchange.key, last_counts, &earlier);
+            let warning = warnings::left_behind(broker, &exchange.key, state.counts, &earlier);
             status.warnings.push(warning);
         }
     }
     if !status.owns_queues {
         return;
     }
-    let handler_timeout = resource.spec.handler_timeout.as_duration();
+    let spec = &resource.spec;
+    let handler_timeout = spec.handler_timeout.as_duration();
+    let backlogs = &mut state.backlogs;
+    backlogs.observe(
+        name,
+        |entry| is_suspended(spec, &status.events, entry),
+        &earlier,
+        snapshot,
+    );
+    status.backlog = backlogs.estimate(whole_seconds(Timestamp::now()));
+    status
+        .warnings
+        .extend(backlogs.stuck(handler_timeout, spec.ordering.is_some()));
     status
         .warnings
         .extend(warnings::of_queues(name, handler_timeout, snapshot));

@@ -51,7 +51,12 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(settings: &Settings, kubernetes: Kubernetes, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        settings: &Settings,
+        kubernetes: Kubernetes,
+        metrics: Arc<Metrics>,
+        lease: String,
+    ) -> Self {
         let scope = Scope {
             installation: settings.installation.clone(),
             namespaces: Vec::from_iter(settings.namespaces.iter().map(ToString::to_string)),
@@ -60,6 +65,7 @@ impl Controller {
             kubernetes,
             secret_versions: Default::default(),
             metrics,
+            lease,
             deletion_deadline: settings.deletion_deadline,
         };
         let cache = Arc::new(Cache::new(scope, settings.permission_grace_period));

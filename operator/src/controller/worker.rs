@@ -89,6 +89,8 @@ pub struct Runner {
     pub kubernetes: Kubernetes,
     pub secret_versions: SecretVersions,
     pub metrics: Arc<Metrics>,
+    /// As `namespace/name`.
+    pub lease: String,
     pub deletion_deadline: Duration,
 }
 
@@ -226,6 +228,7 @@ impl<R: Reconciler> Worker<R> {
         let problem = outcome.err();
         let now = Timestamp::now();
         status::set_conditions(status.progress(), meta.generation, problem.as_ref(), now);
+        status.progress().lease = Some(runner.lease.clone());
         let samples = match &stored.0 {
             Ok(resource) => R::samples(resource, &status, &self.state),
             Err(_) => Vec::new(),

@@ -172,6 +172,7 @@ impl Model {
             connection_id: self.connection_id,
             queues,
             consuming: None,
+            activity: None,
             policies: Default::default(),
             version: None,
             definitions: Arc::new(definitions),

@@ -10,8 +10,8 @@ use url::Url;
 
 use crate::{
     plan::snapshot::{
-        BindingRow, Definitions, ExchangeRow, Policies, Policy, QueueRow, Queues, TopicPermissions,
-        User, VhostPermissions,
+        Activity, BindingRow, Definitions, ExchangeRow, Policies, Policy, QueueActivity, QueueRow,
+        Queues, TopicPermissions, User, VhostPermissions,
     },
     problem::{Problem, Reason, Result},
 };
@@ -138,6 +138,29 @@ impl Management {
             }
         }
         Ok(())
+    }
+
+    /// The statistics cost the broker far more than the counts do. Nothing depends on them, so
+    /// after a failure they are only unknown.
+    pub async fn activity(&self) -> Activity {
+        let at = Instant::now();
+        let query = "columns=name,messages,consumers,message_stats.ack";
+        let listed = self.list(&["queues", &self.vhost], query).await;
+        let rows: Vec<serde_json::Value> = listed.unwrap_or_default();
+        // A queue that nobody has used has no `message_stats`. One with no statistics at all has no
+        // `consumers` either.
+        let with_statistics = rows.iter().filter(|row| row["consumers"].is_u64());
+        let queues = with_statistics.filter_map(|row| {
+            let activity = QueueActivity {
+                messages: row["messages"].as_u64().filter(|messages| *messages > 0)?,
+                acks: row["message_stats"]["ack"].as_u64().unwrap_or(0),
+            };
+            Some((row["name"].as_str()?.into(), activity))
+        });
+        Activity {
+            at,
+            queues: queues.collect(),
+        }
     }
 
     /// How many consuming connections of the runtime each user has.

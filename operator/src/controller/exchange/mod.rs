@@ -30,7 +30,10 @@ use crate::{
         self,
         change::Change,
         snapshot::Snapshot,
-        status::warnings::{self, UNROUTED_DROPPED},
+        status::{
+            counts::former_owners,
+            warnings::{self, UNROUTED_DROPPED},
+        },
     },
     problem::{Problem, Reason, Result, some_of},
 };
@@ -120,6 +123,7 @@ impl Reconciler for ExchangeReconciler {
             if status.owner.is_none() {
                 count_unrouted(resource, &name, context, &snapshot, status, state).await;
                 status.orphans = self.orphans(&client, &snapshot);
+                status.former_owners = former_owners(&status.orphans, &self.cache.scope, &snapshot);
             }
             if declared.is_ok() {
                 self.sweep(resource, &name, &client, context, &mut state.sweeps)

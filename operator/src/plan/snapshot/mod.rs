@@ -33,11 +33,29 @@ pub struct Snapshot {
     pub queues: Queues,
     /// The consuming connections of each user, where somebody asked and the broker tells.
     pub consuming: Option<HashMap<String, u64>>,
+    /// Listed only while events wait, and less often than the queues.
+    pub activity: Option<Arc<Activity>>,
     /// Listed only if a queue or an exchange names one.
     pub policies: Policies,
     /// RabbitMQ's, on the node that answered.
     pub version: Option<String>,
     pub definitions: Arc<Definitions>,
+}
+
+/// The broker's statistics of the queues that hold messages.
+#[derive(Debug)]
+pub struct Activity {
+    /// When their listing began.
+    pub at: Instant,
+    /// By name. Empty where the broker keeps no statistics.
+    pub queues: HashMap<String, QueueActivity>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QueueActivity {
+    pub messages: u64,
+    /// A running total, which a restart of a node can lower.
+    pub acks: u64,
 }
 
 /// By name.
@@ -181,6 +199,7 @@ impl Snapshot {
         Self {
             queues,
             consuming: self.consuming.clone(),
+            activity: self.activity.clone(),
             policies: self.policies.clone(),
             version: self.version.clone(),
             definitions: self.definitions.clone(),

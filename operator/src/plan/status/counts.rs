@@ -1,17 +1,20 @@
 //! The counts of a consumer's queues.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
 use garenne_crds::{
     DeliveryGuarantee,
-    status::{Counts, EventStatus},
-    topology::{OrderedQueues, Queue, Role},
+    status::{Counts, EventStatus, FormerOwner, Orphan},
+    topology::{OrderedQueues, Queue, Role, consumer_exchange, role_of},
 };
 
-use crate::plan::snapshot::{QueueRow, Snapshot};
+use crate::plan::{
+    scope::Scope,
+    snapshot::{QueueRow, Snapshot},
+};
 
 /// By then the broker has sampled every queue again.
 const RESAMPLED_AFTER: Duration = Duration::from_secs(6);
@@ -123,6 +126,23 @@ pub fn count_shared(layout: &OrderedQueues, snapshot: &Snapshot) -> (Counts, Opt
     // Pods repeat their notices, so the depth is no number of blocks.
     let notices = row(&layout.blocked).and_then(QueueRow::depth);
     (totals, notices.map(|notices| notices > 0))
+}
+
+/// The resources that these queues belonged to, as their consumers' exchanges record it.
+pub fn former_owners(orphans: &[Orphan], scope: &Scope, snapshot: &Snapshot) -> Vec<FormerOwner> {
+    let consumers = orphans.iter().filter_map(|it| Some(role_of(&it.queue)?.0));
+    let owners = BTreeSet::from_iter(consumers)
+        .into_iter()
+        .filter_map(|consumer| {
+            let exchange = snapshot.exchange(&consumer_exchange(&consumer))?;
+            let key = scope.parse_owner(exchange.owner()?)?;
+            let mut owner = FormerOwner::default();
+            owner.consumer = consumer.to_string();
+            owner.namespace = key.namespace.to_string();
+            owner.name = key.name.to_string();
+            Some(owner)
+        });
+    owners.collect()
 }
 
 #[cfg(test)]
