@@ -7,7 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
@@ -67,6 +67,7 @@ impl Pipeline {
     ) -> Result<Action, Interrupted> {
         let Original { config, incoming } = original;
         let _in_flight = self.in_flight.enter(config);
+        let taken_at = SystemTime::now();
         // Boxed like the event, since this future would have room for each copy.
         let received = decode(config, incoming, self.settler.sender.max_event_size).map(Box::new);
         let readable = received.as_ref().ok();
@@ -120,6 +121,7 @@ impl Pipeline {
             };
             let (action, duration) = match admitted {
                 Ok(received) => {
+                    config.metrics.aged(received.event.occurred_at, taken_at);
                     let context = Context::of(&received.event.metadata, spans::trace_of(&span));
                     let event = Box::new(received.into_event(config, delivery.clone()));
                     let handle = async {

@@ -1,6 +1,9 @@
 //! The metrics. Every label comes from the YAML or from a fixed set, never from a message.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use metrics::{
     Gauge, Key, Label, Metadata, Unit, counter, describe_counter, describe_gauge,
@@ -14,6 +17,7 @@ use crate::{
 
 const DELIVERIES: &str = "garenne_deliveries_total";
 const HANDLER_DURATION: &str = "garenne_handler_duration_seconds";
+const EVENT_AGE: &str = "garenne_event_age_seconds";
 const IN_FLIGHT: &str = "garenne_deliveries_in_flight";
 const PAUSED: &str = "garenne_paused";
 const BLOCKED_EVENTS: &str = "garenne_blocked_events";
@@ -33,6 +37,11 @@ pub(crate) fn describe() {
         HANDLER_DURATION,
         Unit::Seconds,
         "How long the handlers of one delivery ran."
+    );
+    describe_histogram!(
+        EVENT_AGE,
+        Unit::Seconds,
+        "How old an event was when an attempt began."
     );
     describe_gauge!(IN_FLIGHT, "Deliveries that are being handled or moved.");
     describe_gauge!(
@@ -70,6 +79,7 @@ pub(crate) fn describe() {
 pub(crate) struct DeliveryMetrics {
     in_flight: Key,
     duration: Key,
+    age: Key,
     /// Without the label `outcome`.
     deliveries: Key,
     handled: Key,
@@ -86,6 +96,7 @@ impl DeliveryMetrics {
         Self {
             in_flight: key(IN_FLIGHT),
             duration: key(HANDLER_DURATION),
+            age: key(EVENT_AGE),
             deliveries: key(DELIVERIES),
             handled: with_outcome(&key(DELIVERIES), Fate::Handled),
         }
@@ -93,6 +104,15 @@ impl DeliveryMetrics {
 
     pub fn in_flight(&self) -> Gauge {
         with_recorder(|recorder| recorder.register_gauge(&self.in_flight, &Self::SOURCE))
+    }
+
+    /// `taken_at` is from before the event was read. One that has no time of its own is given that of
+    /// its reading, and so is left out.
+    pub fn aged(&self, occurred_at: SystemTime, taken_at: SystemTime) {
+        if let Ok(age) = taken_at.duration_since(occurred_at) {
+            with_recorder(|recorder| recorder.register_histogram(&self.age, &Self::SOURCE))
+                .record(age);
+        }
     }
 
     pub fn handlers_ran(&self, duration: Duration) {

@@ -142,6 +142,7 @@ async fn metrics_count_deliveries_publishes_and_reconnects_with_labels_from_the_
         ),
         (format!("garenne_deliveries_in_flight {of}"), 0.0),
         (format!("garenne_handler_duration_seconds {of}"), 5.0),
+        (format!("garenne_event_age_seconds {of}"), 5.0),
         (
             format!("garenne_publishes_total type={PLACED} outcome=confirmed"),
             3.0,
