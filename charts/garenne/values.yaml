@@ -36,6 +36,9 @@ rbac:
   # Add Garenne's kinds to the built-in roles: view reads them all; edit and admin write EventConsumers and
   # EventPublishers. Nobody is given EventExchanges to write.
   aggregate: true
+  # The groups that may read the operator's Lease, which holds a pod's name and a time. To others, the plugin cannot say
+  # whether counts are current. Where a policy forbids bindings to system:authenticated, name your own groups.
+  leaseReaders: ["system:authenticated"]
 
 serviceAccount:
   create: true

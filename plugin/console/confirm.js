@@ -1,6 +1,6 @@
 // The question before a replay or a purge, with the number of letters that it would take.
 
-/** @import { Child, Chosen, Job, Preview } from './types.js' */
+/** @import { Child, Chosen, Job, Preview, Words } from './types.js' */
 
 import { call } from './api.js';
 import { h, replace } from './dom.js';
@@ -10,23 +10,21 @@ import { button, causeName, loading, notice, openDialog } from './parts.js';
 const RATES = [1, 5, 20, 100, 1000];
 const DEFAULT_RATE = 20;
 const MOST_CAUSES = 6;
-const WORDS = {
-  replay: {
-    verb: 'Replay',
-    style: 'primary',
-    effect: 'A replay starts at attempt 1, and reaches this consumer alone.',
-  },
-  purge: { verb: 'Purge', style: 'destructive', effect: 'A purge cannot be undone.' },
+const BUTTONS = {
+  replay: { verb: 'Replay', style: 'primary' },
+  purge: { verb: 'Purge', style: 'destructive' },
 };
 
 /**
  * @param {Chosen} chosen
  * @param {string} context The cluster.
+ * @param {Words} words
  * @param {Child} caution What to know before any replay to this consumer.
  * @param {(job: Job) => void} onStart
  */
-export function askToSettle(chosen, context, caution, onStart) {
-  const { verb, style, effect } = WORDS[chosen.action];
+export function askToSettle(chosen, context, words, caution, onStart) {
+  const { verb, style } = BUTTONS[chosen.action];
+  const effect = chosen.action === 'purge' ? 'A purge cannot be undone.' : words.replayEffect;
   /** @type {Preview | null} */
   let preview = null;
   const title = h('h2', {}, verb);
@@ -38,7 +36,7 @@ export function askToSettle(chosen, context, caution, onStart) {
   const pace = h('div', { hidden: true }, h('label', {}, 'Rate', rate), estimate);
   const confirm = button(verb, start, { class: style, disabled: true });
   const cancel = button('Cancel', () => dialog.close(), { autofocus: true });
-  const place = `Consumer ${chosen.namespace}/${chosen.consumer}, in the context ${context}. ${effect}`;
+  const place = `Of ${chosen.consumer}, in the namespace ${chosen.namespace} and the context ${context}. ${effect}`;
   const head = h('header', {}, title, h('p', { class: 'muted' }, place));
   const foot = h('footer', {}, cancel, confirm);
   const dialog = openDialog(verb, head, summary, caution, pace, problem, foot);
@@ -53,7 +51,7 @@ export function askToSettle(chosen, context, caution, onStart) {
       replace(summary, notice('bad', 'The letters cannot be counted', explain(error)));
       return;
     }
-    const what = `${verb} ${count(preview.count, 'letter')}`;
+    const what = `${verb} ${count(preview.count, words.noun)}`;
     replace(title, preview.count > 0 ? `${what}?` : 'These letters are not safe to replay');
     replace(confirm, what);
     risks.disabled = false;
@@ -65,10 +63,10 @@ export function askToSettle(chosen, context, caution, onStart) {
 
   function showEstimate() {
     const seconds = Math.ceil((preview?.count ?? 0) / Number(rate.value));
-    const text = rate.value
-      ? `About ${duration(seconds)}. It stops by itself if 5 of them die again.`
+    const stop = rate.value
+      ? 'It stops by itself if 5 of them die again.'
       : 'It does not stop if they die again.';
-    replace(estimate, text);
+    replace(estimate, rate.value && `About ${duration(seconds)}. `, words.canDieAgain && stop);
   }
 
   async function start() {

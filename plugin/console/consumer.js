@@ -1,54 +1,80 @@
 // One consumer: its state, its types, and below them its dead letters.
 
-/** @import { Consumer, EventStatus, Name, View } from './types.js' */
+/** @import { Consumer, EventStatus, View } from './types.js' */
 
 import { h, replace } from './dom.js';
 import { consumersOf } from './estate.js';
 import { DeadLetters } from './letters.js';
-import { badge, COUNT_COLUMNS, countCells, empty, notice, table } from './parts.js';
+import {
+  badge,
+  COUNT_COLUMNS,
+  countCells,
+  empty,
+  findingNotices,
+  stateBadges,
+  table,
+} from './parts.js';
+import { DEAD } from './words.js';
 
 /**
- * @param {Name} name
+ * @param {string} namespace
+ * @param {string} name
  * @returns {View}
  */
-export function consumerView(name) {
+export function consumerView(namespace, name) {
   const head = h('div', { class: 'stack' });
-  const letters = new DeadLetters(name);
+  const below = h('div', { class: 'stack' });
+  /** @type {DeadLetters | undefined} */
+  let letters;
+  let shownTarget = '';
   return {
-    title: name.consumer,
-    element: h('div', { class: 'stack' }, head, letters.element),
+    title: name,
+    element: h('div', { class: 'stack' }, head, below),
     update(overview) {
       const named = consumersOf(overview).filter(
-        (it) => it.namespace === name.namespace && it.name === name.consumer,
+        (it) => it.namespace === namespace && it.name === name,
       );
-      const consumer = named.find(({ isDeleted }) => !isDeleted) ?? named.at(0);
-      replace(head, consumer ? describe(consumer) : absent(name));
-      letters.update(consumer, overview);
+      // One that was never served has not taken over what its predecessor left.
+      const consumer = named.find(({ dead }) => dead !== undefined) ?? named.at(0);
+      replace(head, named.length > 0 ? named.map(describe) : absent(namespace, name));
+      const target = JSON.stringify(consumer?.target ?? null);
+      if (target !== shownTarget) {
+        shownTarget = target;
+        letters?.close();
+        letters = consumer && new DeadLetters(consumer.target, DEAD);
+        replace(below, letters?.element);
+      }
+      if (consumer) {
+        letters?.update(consumer, overview);
+      }
     },
-    navigated: () => letters.navigated(),
-    close: () => letters.close(),
+    navigated: () => letters?.navigated(),
+    close: () => letters?.close(),
   };
 }
 
-/** @param {Name} name */
-function absent({ namespace, consumer }) {
-  const text = `This console sees no consumer ${namespace}/${consumer}, and no letters of one.`;
+/**
+ * @param {string} namespace
+ * @param {string} name
+ */
+function absent(namespace, name) {
+  const text = `This console sees no consumer ${namespace}/${name}. If a deleted one has left letters, they show in a console that also sees its EventExchange.`;
   const back = h('a', { href: '/' }, 'Back to the overview');
   return h('section', { class: 'card' }, empty('No such consumer', text, back));
 }
 
 /** @param {Consumer} consumer */
 function describe(consumer) {
-  const { namespace, name, exchange, events, problems, isDeleted, ordered } = consumer;
-  const badges = problems.map(({ tone, label }) => badge(tone, label));
-  const title = h('h1', {}, name, badges.length ? badges : badge('good', 'Healthy'));
+  const { namespace, name, exchange, events, freshness, isDeleted, ordered } = consumer;
+  const title = h('h1', {}, name, stateBadges(consumer));
   const place = h('p', { class: 'muted' }, `Namespace ${namespace} · Exchange ${exchange}`);
   const totals = ordered && h('tr', {}, h('td', {}, 'All, in order'), countCells(consumer));
   const types = table('Types', [['Type'], ...COUNT_COLUMNS], [totals, events.map(row)]);
+  const style = freshness === 'current' ? 'card compact' : 'card compact stale';
   return [
     h('div', {}, title, place),
-    problems.map(({ tone, label, text }) => text && notice(tone, label, text)),
-    !isDeleted && h('section', { class: 'card compact' }, types),
+    findingNotices(consumer),
+    !isDeleted && h('section', { class: style }, types),
   ];
 }
 

@@ -1,49 +1,44 @@
-// Changing a letter's body. The dialog keeps the text until the broker has taken it.
+// Changing a body. The dialog keeps the text until the broker has taken it.
 
-/** @import { Child, Job, Letter, Name } from './types.js' */
+/** @import { Body, Editing } from './types.js' */
 
-import { call } from './api.js';
 import { h, replace } from './dom.js';
 import { explain } from './format.js';
 import { button, notice, openDialog } from './parts.js';
 
 /**
- * A text field would change the line ends of a body that has carriage returns.
- * @param {Letter} letter
+ * A text field has one kind of line end, so a body with several would change.
+ * @param {Body} body
  */
-export function isEditable({ body }) {
-  return !body.isBase64 && !body.isCut && !body.text.includes('\r');
+export function isEditable({ source }) {
+  return source !== null && withLineEndsOf(source, source.replace(/\r\n?/g, '\n')) === source;
 }
 
 /**
- * @param {Name} name
- * @param {Letter} letter
- * @param {Child} caution What to know before any replay to this consumer.
- * @param {(job: Job) => Promise<Job>} follow
+ * It shows the body as it is, so that what the user leaves alone is sent unchanged.
+ * @param {Editing} editing
  */
-export function askToEdit(name, letter, caution, follow) {
-  const original = letter.body.text;
+export function askToEdit({ id, body, effect, action, risk, caution, send }) {
+  const original = body.source ?? '';
   const wasJson = jsonError(original) === null;
   const field = h('textarea', { 'aria-label': 'Body', spellcheck: 'false', input: check });
   field.value = original;
+  const edited = () => withLineEndsOf(original, field.value);
   const problem = h('div');
-  const confirm = button('Replay 1 edited letter', send, { class: 'primary', disabled: true });
+  const confirm = button(action, save, { class: 'primary', disabled: true });
   const cancel = button('Cancel', () => dialog.close());
-  const text =
-    'The original is removed once the broker has this one, which says that you edited it.';
-  const title = h('h2', {}, `Edit ${letter.summary.id}`);
-  const head = h('header', {}, title, h('p', { class: 'muted' }, text));
-  const takesRisks = h('input', { type: 'checkbox', change: check });
-  const why = h('p', {}, `The original is a letter ${letter.risk}.`);
-  const choice = h('label', {}, takesRisks, 'Run it again');
-  const risk = letter.isEditRisky && notice('warn', 'Mind the risk', why, choice);
+  const title = h('h2', {}, `Edit ${id}`);
+  const head = h('header', {}, title, h('p', { class: 'muted' }, effect));
+  const takesRisk = h('input', { type: 'checkbox', change: check });
+  const choice = h('label', {}, takesRisk, 'Run it again');
+  const warning = risk && notice('warn', 'Mind the risk', h('p', {}, risk), choice);
   const foot = h('footer', {}, cancel, confirm);
-  const dialog = openDialog('Edit', head, risk, caution, field, problem, foot);
+  const dialog = openDialog('Edit', head, warning, caution, field, problem, foot);
   dialog.classList.add('large');
   field.setSelectionRange(0, 0);
   field.scrollTop = 0;
   dialog.addEventListener('cancel', (event) => {
-    if (field.value !== original) {
+    if (edited() !== original) {
       event.preventDefault();
     }
   });
@@ -51,36 +46,39 @@ export function askToEdit(name, letter, caution, follow) {
   function check() {
     const error = wasJson ? jsonError(field.value) : null;
     replace(problem, error && h('small', { class: 'dead' }, `No longer JSON: ${error}`));
-    const isAllowed = !letter.isEditRisky || takesRisks.checked;
-    confirm.disabled = error !== null || field.value === original || !isAllowed;
+    const isAllowed = !risk || takesRisk.checked;
+    confirm.disabled = error !== null || edited() === original || !isAllowed;
   }
 
-  async function send() {
+  async function save() {
     confirm.disabled = true;
     cancel.disabled = true;
     field.readOnly = true;
-    replace(problem, h('small', {}, 'Finding the letter in its queue…'));
-    const { takenAt, number } = letter;
-    const edit = { takenAt, number, body: field.value, takesRisks: takesRisks.checked };
+    replace(problem, h('small', {}, 'Sending…'));
     try {
-      const job = await follow(await call('edit', { ...name, ...edit }));
-      if (job.settled === 0) {
-        throw new Error(job.error ?? 'it was cancelled');
-      }
+      await send(edited(), takesRisk.checked);
       dialog.close();
     } catch (error) {
-      replace(problem, notice('bad', 'It was not replayed', explain(error)));
+      replace(problem, notice('bad', 'That did not succeed', explain(error)));
     }
-    confirm.disabled = letter.isEditRisky && !takesRisks.checked;
+    confirm.disabled = Boolean(risk) && !takesRisk.checked;
     cancel.disabled = false;
     field.readOnly = false;
   }
 }
 
+/**
+ * @param {string} original
+ * @param {string} text
+ */
+function withLineEndsOf(original, text) {
+  return original.includes('\r\n') ? text.replaceAll('\n', '\r\n') : text;
+}
+
 /** @param {string} text */
 function jsonError(text) {
   try {
-    JSON.parse(text);
+    JSON.parse(text.replace(/^\ufeff/, ''));
     return null;
   } catch (error) {
     return explain(error);

@@ -1,223 +1,196 @@
 // A picture of each exchange: publishers, types and consumers, in three columns.
 
-/** @import { Child, Consumer, EventStatus, Overview, Resource, View } from './types.js' */
+/** @import { Child, Consumer, FlowNode, Graph, Overview, View } from './types.js' */
 
 import { h, replace, svg } from './dom.js';
-import { consumersOf, problemsOf, toneOf } from './estate.js';
-import { number } from './format.js';
-import { empty } from './parts.js';
-import { consumerUrl } from './router.js';
+import { resourcesOf, toneOf } from './estate.js';
+import { explain, number } from './format.js';
+import { around, found, graphsOf } from './graph.js';
+import { badge, empty, findingNotices, searchField } from './parts.js';
+import { exchangeUrl, parameter, urlWith } from './router.js';
 
-const PUBLISHERS = { title: 'Publishers', x: 1, width: 190 };
-const TYPES = { title: 'Types', x: 280, width: 270 };
-const CONSUMERS = { title: 'Consumers', x: 670, width: 490 };
-const TOP = 34;
-const HEAD = 40;
-const LINE = 28;
-const GAP = 14;
-/** Of the fixed-width font in which names are drawn. */
-const CHARACTER = 7.6;
-/** @type {['pending' | 'retrying' | 'dead', string, number][]} */
-const COUNTS = [
-  ['pending', 'Pending', 340],
-  ['retrying', 'Retrying', 412],
-  ['dead', 'Dead', 476],
+/** @type {[FlowNode['column'], string][]} */
+const COLUMNS = [
+  ['source', 'Publishers'],
+  ['type', 'Types'],
+  ['consumer', 'Consumers'],
 ];
-
-/** @typedef {{ x: number, width: number }} Column */
-/** @typedef {{ from: Element, to: Element, line: Element }} Edge */
+/** Of more lines, only those of the node under the pointer or the focus are drawn. */
+const MOST_LINES = 40;
 
 /** @returns {View} */
 export function flowView() {
-  const element = h('div', { class: 'stack' });
-  const text =
-    'Who publishes what, and who takes it. A dashed type has no publisher or no consumer in view.';
+  /** @type {Overview | undefined} */
+  let overview;
+  const search = searchField('Find a name, namespace, type or state');
+  const text = 'Who publishes what, and who takes it. Choose a box to pin it with its neighbours.';
   const title = h('div', {}, h('h1', {}, 'Flow of events'), h('p', { class: 'muted' }, text));
+  const tools = h('div', { class: 'badges' });
+  const cards = h('div', { class: 'stack' });
+  const resizes = new ResizeObserver((changes) => {
+    for (const { target } of changes) {
+      target.dispatchEvent(new Event('layout'));
+    }
+  });
+  const draw = () => {
+    const unpin = { href: urlWith({ pin: null }), class: 'button', 'aria-keyshortcuts': 'Escape' };
+    replace(tools, parameter('pin') && h('a', unpin, 'Unpin'));
+    replace(cards, overview && exchanges(overview));
+    resizes.disconnect();
+    for (const picture of cards.querySelectorAll('.flow')) {
+      resizes.observe(picture);
+    }
+  };
   return {
     title: 'Flow',
-    element,
-    update: (overview) => replace(element, title, exchanges(overview)),
+    element: h(
+      'div',
+      { class: 'stack' },
+      title,
+      h('div', { class: 'badges' }, search.field, tools),
+      cards,
+    ),
+    update(next) {
+      overview = next;
+      draw();
+    },
+    navigated() {
+      search.showUrl();
+      draw();
+    },
+    close: () => resizes.disconnect(),
   };
 }
 
 /** @param {Overview} overview */
 function exchanges(overview) {
-  const consumers = consumersOf(overview).filter(({ isDeleted }) => !isDeleted);
-  // Sources and entries come in the order of the types, so that few lines cross.
-  const sources = overview.resources
-    .filter(({ wiring }) => wiring.publishes.length > 0)
-    .sort((one, other) => one.wiring.publishes[0].localeCompare(other.wiring.publishes[0]));
-  for (const consumer of consumers) {
-    consumer.events = consumer.events.toSorted((one, other) => one.type.localeCompare(other.type));
-  }
-  const names = new Set([...consumers, ...sources.map((it) => it.wiring)].map((it) => it.exchange));
-  if (names.size === 0) {
-    const nothing = empty('Nothing flows yet', 'There is no publisher and no consumer here.');
+  const [pin, search] = [parameter('pin'), parameter('q')];
+  const narrowed = graphsOf(overview).map((graph) => {
+    const ids = pin ? [pin] : search && found(graph, search);
+    return ids ? around(graph, ids) : graph;
+  });
+  const graphs = narrowed.filter(({ nodes }) => nodes.length > 0);
+  if (graphs.length === 0) {
+    const nothing =
+      pin || search
+        ? empty('Nothing matches', 'No publisher, type or consumer in view has that name.')
+        : empty('Nothing flows yet', 'There is no publisher and no consumer here.');
     return h('section', { class: 'card' }, nothing);
   }
-  return [...names].map((name) => {
-    const drawn = picture(
-      sources.filter(({ wiring }) => wiring.exchange === name),
-      consumers.filter(({ exchange }) => exchange === name),
+  const known = resourcesOf(overview, 'EventExchange');
+  return graphs.map((graph) => {
+    const exchange = known.find((it) => `${it.namespace}/${it.name}` === graph.exchange);
+    const name = exchange
+      ? h('a', { href: exchangeUrl(exchange) }, graph.exchange)
+      : graph.exchange;
+    const badges = exchange?.findings.map(({ severity, label }) => badge(severity, label));
+    const head = h('header', {}, h('h2', {}, name), badges);
+    return h(
+      'section',
+      { class: 'card' },
+      head,
+      exchange && findingNotices(exchange),
+      picture(graph),
     );
-    const title = h('header', {}, h('h2', {}, name));
-    return h('section', { class: 'card' }, title, h('div', { class: 'scroll' }, drawn));
   });
 }
 
-/**
- * @param {Resource[]} sources Publishers, and consumers with results.
- * @param {Consumer[]} consumers
- */
-function picture(sources, consumers) {
-  const published = [...new Set(sources.flatMap(({ wiring }) => wiring.publishes))];
-  const entries = consumers.flatMap(({ events }) => events.map(({ type }) => type));
-  const unfed = entries.filter((entry) => !published.some((type) => covers(entry, type)));
-  const types = [...new Set([...published, ...unfed])].sort();
-  const heights = consumers.map(({ events }) => HEAD + events.length * LINE + 6);
-  const height = Math.max(
-    heights.reduce((all, more) => all + more + GAP, 0),
-    Math.max(types.length, sources.length) * (HEAD + GAP),
-  );
-  /** @type {(index: number, all: unknown[]) => number} */
-  const middle = (index, all) => TOP + ((index + 0.5) * height) / all.length - GAP / 2;
-
-  const typeNodes = types.map((type, index) => {
-    const isLoose = !published.includes(type) || !entries.some((entry) => covers(entry, type));
-    const y = middle(index, types);
-    return { type, y, node: box(TYPES, y, type, isLoose ? 'type loose' : 'type') };
+/** @param {Graph} graph */
+function picture(graph) {
+  const lines = svg('svg', { 'aria-hidden': 'true' });
+  const boxes = new Map(graph.nodes.map((node) => [node.id, box(node)]));
+  const columns = COLUMNS.map(([name, title]) => {
+    const nodes = graph.nodes.filter(({ column }) => column === name);
+    nodes.sort((one, other) => one.name.localeCompare(other.name));
+    const groups = [...Map.groupBy(nodes, ({ namespace }) => namespace)];
+    const lists = groups
+      .sort(([one], [other]) => one.localeCompare(other))
+      .map(([namespace, some]) => [
+        namespace && h('h4', {}, namespace),
+        h(
+          'ul',
+          {},
+          some.map(({ id }) => boxes.get(id)),
+        ),
+      ]);
+    return h(
+      'div',
+      { class: 'column', role: 'group', 'aria-label': title },
+      h('h3', {}, title),
+      lists,
+    );
   });
-  /** @type {Edge[]} */
-  const edges = [];
-  const sourceNodes = sources.map((source, index) => {
-    const y = middle(index, sources);
-    const label = source.kind === 'EventConsumer' ? `${source.name} (results)` : source.name;
-    const node = box(PUBLISHERS, y, label, toneOf({ problems: problemsOf(source) }));
-    for (const type of typeNodes.filter((it) => source.wiring.publishes.includes(it.type))) {
-      edges.push({ from: node, to: type.node, line: curve(PUBLISHERS, y, TYPES, type.y, false) });
-    }
-    return node;
-  });
-  let top = TOP;
-  const consumerNodes = consumers.map((consumer, index) => {
-    const node = consumerBox(consumer, top, heights[index]);
-    for (const [line, event] of consumer.events.entries()) {
-      const y = top + HEAD + (line + 0.5) * LINE;
-      for (const type of typeNodes.filter((it) => covers(event.type, it.type))) {
-        const drawn = curve(TYPES, type.y, CONSUMERS, y, Boolean(event.dead));
-        edges.push({ from: type.node, to: node, line: drawn });
-      }
-    }
-    top += heights[index] + GAP;
-    return node;
-  });
-
-  const viewBox = `0 0 ${CONSUMERS.x + CONSUMERS.width + 1} ${TOP + height}`;
-  const nodes = [...sourceNodes, ...typeNodes.map(({ node }) => node), ...consumerNodes];
-  const lines = edges.map(({ line }) => line);
-  highlightOnHover(nodes, edges);
-  return svg('svg', { class: 'flow', viewBox, role: 'group' }, titles(), lines, nodes);
-}
-
-/**
- * @param {string} entry A type, or a prefix and `*`.
- * @param {string} type
- */
-function covers(entry, type) {
-  return entry.endsWith('*') ? type.startsWith(entry.slice(0, -1)) : entry === type;
-}
-
-function titles() {
-  const style = { class: 'title', y: 18 };
-  return [
-    [PUBLISHERS, TYPES, CONSUMERS].map(({ title, x }) => svg('text', { ...style, x }, title)),
-    COUNTS.map(([, title, x]) =>
-      svg('text', { ...style, x: CONSUMERS.x + x, 'text-anchor': 'end' }, title),
-    ),
-  ];
-}
-
-/**
- * Text that is cut to a width, and whole in its tooltip.
- * @param {string} text
- * @param {{ x: number, y: number, width: number, class?: string }} place
- */
-function label(text, { width, ...attributes }) {
-  const most = Math.floor(width / CHARACTER);
-  const shown = text.length > most ? `${text.slice(0, most - 1)}…` : text;
-  return svg('text', attributes, shown, shown !== text && svg('title', {}, text));
-}
-
-/**
- * @param {Column} column
- * @param {number} y Its middle.
- * @param {string} text
- * @param {string} name Its class.
- */
-function box({ x, width }, y, text, name) {
-  return svg('g', { class: `node ${name}` }, [
-    svg('rect', { x, y: y - HEAD / 2, width, height: HEAD, rx: 8 }),
-    label(text, { x: x + 14, y, width: width - 28 }),
-  ]);
-}
-
-/**
- * @param {Consumer} consumer
- * @param {number} top
- * @param {number} height
- */
-function consumerBox(consumer, top, height) {
-  const { x, width } = CONSUMERS;
-  const href = consumerUrl(consumer);
-  const state = consumer.problems.map((it) => it.label).join(', ');
-  const y = top + HEAD / 2 + 2;
-  /** @type {(event: EventStatus, line: number) => Child} */
-  const entry = (event, line) => {
-    const y = top + HEAD + (line + 0.5) * LINE;
-    const counts = COUNTS.map(([name, , right]) => {
-      const style = { class: event[name] ? name : 'zero', 'text-anchor': 'end' };
-      return svg('text', { ...style, x: x + right, y }, number(event[name]));
+  /** @type {string | null} */
+  let lit = null;
+  const drawLines = () => {
+    const near = lit ? around(graph, [lit]) : null;
+    const own = new Set(near?.edges);
+    const drawn = graph.edges.length > MOST_LINES ? [...own] : graph.edges;
+    const origin = lines.getBoundingClientRect();
+    const paths = drawn.map((edge) => {
+      const d = curve(origin, boxes.get(edge.from), boxes.get(edge.to));
+      const names = ['edge', edge.hasDead && 'to-dead', own.has(edge) && 'lit'];
+      return svg('path', { d, class: names.filter(Boolean).join(' ') });
     });
-    return [label(event.type, { x: x + 14, y, width: 265 }), counts];
+    replace(lines, paths);
+    const nearIds = new Set(near?.nodes.map(({ id }) => id));
+    for (const [id, element] of boxes) {
+      element.classList.toggle('lit', nearIds.has(id));
+    }
   };
-  return svg('a', { href, class: `node ${toneOf(consumer)}`, 'data-focus': href }, [
-    svg('rect', { x, y: top, width, height, rx: 8 }),
-    label(`${consumer.namespace}/${consumer.name}`, { x: x + 14, y, width: 265, class: 'name' }),
-    label(state, { x: x + width - 14, y, width: 215, class: 'state' }),
-    consumer.events.map(entry),
-  ]);
-}
-
-/**
- * @param {Column} from
- * @param {number} fromY
- * @param {Column} to
- * @param {number} toY
- * @param {boolean} hasDead
- */
-function curve(from, fromY, to, toY, hasDead) {
-  const start = from.x + from.width;
-  const bend = (start + to.x) / 2;
-  const d = `M${start} ${fromY} C${bend} ${fromY} ${bend} ${toY} ${to.x} ${toY}`;
-  return svg('path', { d, class: hasDead ? 'edge to-dead' : 'edge' });
-}
-
-/**
- * @param {Element[]} nodes
- * @param {Edge[]} edges
- */
-function highlightOnHover(nodes, edges) {
-  for (const node of nodes) {
-    for (const name of ['pointerenter', 'pointerleave', 'focus', 'blur']) {
-      const isOn = name === 'pointerenter' || name === 'focus';
-      // In SVG, a listener for the focus makes an element a tab stop.
-      if (name.startsWith('pointer') || node instanceof SVGAElement) {
-        node.addEventListener(name, () => {
-          for (const { from, to, line } of edges) {
-            line.classList.toggle('lit', isOn && (from === node || to === node));
-          }
-        });
-      }
+  for (const [id, element] of boxes) {
+    for (const name of ['pointerenter', 'focusin', 'pointerleave', 'focusout']) {
+      element.addEventListener(name, () => {
+        lit = name === 'pointerenter' || name === 'focusin' ? id : null;
+        drawLines();
+      });
     }
   }
+  return h('div', { class: 'flow', layout: drawLines }, lines, columns);
+}
+
+/** @param {FlowNode} node */
+function box(node) {
+  const { id, column, name, findings, note, href, consumer } = node;
+  const isPinned = parameter('pin') === id;
+  const pin = { href: urlWith({ pin: isPinned ? null : id }), class: 'row-link', 'data-focus': id };
+  const label = `Open ${name}`;
+  const open =
+    href && h('a', { href, class: 'open', 'aria-label': label, 'data-focus': href }, 'Open');
+  const badges = findings.map(({ severity, label }) => badge(severity, label));
+  // A consumer's page has its details. A publisher has no page.
+  const details = findings.map(({ detail }) => !href && detail && h('small', {}, explain(detail)));
+  const names = ['node', column, toneOf(node), note && 'loose'].filter(Boolean).join(' ');
+  return h('li', { class: names, 'aria-current': isPinned && 'true' }, [
+    h('div', { class: 'badges' }, h('a', pin, name), badges, open),
+    details,
+    note && h('small', {}, note),
+    consumer && counts(consumer),
+  ]);
+}
+
+/**
+ * Those that are not zero.
+ * @param {Consumer} consumer
+ * @returns {Child}
+ */
+function counts(consumer) {
+  const parts = /** @type {const} */ (['pending', 'retrying', 'dead'])
+    .filter((name) => consumer[name])
+    .map((name) => h('span', { class: name }, `${number(consumer[name])} ${name}`));
+  const style = consumer.freshness === 'current' ? 'badges' : 'badges stale';
+  return parts.length > 0 && h('small', { class: style }, parts);
+}
+
+/**
+ * @param {DOMRect} origin
+ * @param {Element | undefined} from
+ * @param {Element | undefined} to
+ */
+function curve(origin, from, to) {
+  const [start, end] = [from, to].map((it) => it?.getBoundingClientRect() ?? origin);
+  const [fromY, toY] = [start, end].map(({ top, height }) => top + height / 2 - origin.top);
+  const [fromX, toX] = [start.right - origin.left, end.left - origin.left];
+  const bend = (fromX + toX) / 2;
+  return `M${fromX} ${fromY} C${bend} ${fromY} ${bend} ${toY} ${toX} ${toY}`;
 }

@@ -7,7 +7,8 @@ const KEYS = [
   ['o  f', 'Overview, flow'],
   ['/', 'Search'],
   ['j  k', 'Next row, previous row'],
-  ['Enter', 'Open the row'],
+  ['h  l', 'In the flow: the column to the left, to the right'],
+  ['Enter', 'Open the row. In the flow, pin it with its neighbours'],
   ['x', 'Select the letter'],
   ['[  ]', 'Newer page, older page'],
   ['s', 'Scan'],
@@ -34,6 +35,8 @@ export function onKey(event) {
   }
   if (key === 'j' || key === 'k') {
     move(key === 'j' ? 1 : -1);
+  } else if (key === 'h' || key === 'l') {
+    moveSideways(key === 'l' ? 1 : -1);
   } else if (key === 'x') {
     document.activeElement?.closest('tr')?.querySelector('input')?.click();
   } else if (press(key)) {
@@ -87,11 +90,21 @@ function move(step) {
   );
   const row = isOpen
     ? document.querySelector(`${scope}[aria-current]`)
-    : document.activeElement?.closest('tr');
+    : document.activeElement?.closest('tr, .node');
   const current = links.findIndex((link) => row?.contains(link));
   const next = links[current < 0 ? 0 : current + step];
   next?.focus();
   if (isOpen) {
     next?.click();
+  }
+}
+
+/** @param {1 | -1} step */
+function moveSideways(step) {
+  const columns = [...document.querySelectorAll('.column:has(a.row-link)')];
+  const current = columns.findIndex((column) => column.contains(document.activeElement));
+  const link = columns[current < 0 ? 0 : current + step]?.querySelector('a.row-link');
+  if (link instanceof HTMLElement) {
+    link.focus();
   }
 }

@@ -65,7 +65,7 @@ function sections(letter) {
 }
 
 /** @param {[string, unknown][]} all Those with no value are left out. */
-function fields(all) {
+export function fields(all) {
   const pairs = all
     .filter(([, value]) => value !== null && value !== undefined)
     .map(([name, value]) => [h('dt', {}, name), h('dd', {}, asText(value))]);
@@ -97,7 +97,9 @@ function history({ summary, about, body }) {
     deaths.map((death) =>
       step(`Moved out of ${asText(death?.queue)}: ${asText(death?.reason)}`, death?.time),
     ),
-    step(`Given up on attempt ${summary.attempt}${pod}`, summary.deadAt),
+    summary.reason === 'unrouted'
+      ? step('No queue took it')
+      : step(`Given up on attempt ${summary.attempt}${pod}`, summary.deadAt),
   ];
 }
 
@@ -117,7 +119,7 @@ function parsed(text) {
  * Colours the text as it is. Parsing and printing it would round large numbers.
  * @param {string} text
  */
-function coloured(text) {
+export function coloured(text) {
   if (text.length > MOST_COLOURED || parsed(text) === undefined) {
     return text;
   }

@@ -1,6 +1,6 @@
-// A consumer's dead letters, as its last scan saw them, and what can be done with them.
+// Dead letters or unrouted events, as the last scan saw them, and what can be done with them.
 
-/** @import { Action, Child, Choice, Consumer, Letter, Name, Overview, Page } from './types.js' */
+/** @import { Action, Child, Choice, Letter, Name, Overview, Owner, Page, Words } from './types.js' */
 
 import { call } from './api.js';
 import { askToSettle } from './confirm.js';
@@ -22,15 +22,21 @@ import {
 } from './parts.js';
 import { currentFilter, groupUrl, navigate, parameter, urlWith } from './router.js';
 
+/** Within this time after a scan, a status may not have caught up with it. */
+const STATUS_LAG_MS = 20_000;
+
 export class DeadLetters {
   #name;
+  #words;
   #jobs;
-  #search = searchField('Search ids, keys, errors and payloads');
+  #search = searchField('Search ids, reasons, errors and payloads');
   #tools = h('div', { class: 'tools' });
   #body = h('div', {}, loading());
   #panel = h('div');
-  /** @type {Consumer | undefined} */
+  /** @type {Owner | undefined} */
   #consumer;
+  /** Whether the status has counted any since the scan. */
+  #wereCounted = false;
   /** @type {Overview | undefined} */
   #overview;
   /** @type {Page | null | undefined} `null` before the first scan. */
@@ -43,30 +49,33 @@ export class DeadLetters {
   #selectedUnder = '';
   #requests = 0;
 
-  /** @param {Name} name */
-  constructor(name) {
+  /**
+   * @param {Name} name
+   * @param {Words} words
+   */
+  constructor(name, words) {
     this.#name = name;
-    this.#jobs = new JobPanel(name, () => this.#load());
-    const title = h('h2', {}, 'Dead letters');
+    this.#words = words;
+    this.#jobs = new JobPanel(name, words, () => this.#load());
+    const title = h('h2', {}, explain(`${words.fullNoun}s`));
     const head = h('header', {}, title, this.#search.field, this.#tools);
     const card = h('section', { class: 'card' }, head, this.#jobs.element, this.#body);
     this.element = h('div', {}, card, this.#panel);
     this.#search.field.hidden = true;
-    this.#jobs.resume().catch((error) => this.#fail(error));
     this.#load();
   }
 
   /**
-   * @param {Consumer | undefined} consumer
+   * @param {Owner} consumer
    * @param {Overview} overview
    */
   update(consumer, overview) {
-    const isSame = this.#consumer?.isDeleted === consumer?.isDeleted;
+    const before = [this.#consumer?.isDeleted, this.#areGone()].join();
     this.#consumer = consumer;
     this.#overview = overview;
-    this.element.hidden = !consumer;
+    this.#wereCounted ||= Boolean(consumer.dead);
     // A redraw would end a selection of text.
-    if (!isSame || !this.#page?.total) {
+    if (before !== [consumer.isDeleted, this.#areGone()].join() || !this.#page?.total) {
       this.#draw();
     } else {
       this.#drawTools();
@@ -103,6 +112,9 @@ export class DeadLetters {
       return;
     }
     const wasOpen = this.#letter;
+    if (answer.value[0]?.takenAt !== this.#page?.takenAt) {
+      this.#wereCounted = Boolean(this.#consumer?.dead);
+    }
     [this.#page, this.#letter] = answer.value;
     if (key && key === wasOpen?.key && !this.#letter) {
       // It has just been settled.
@@ -127,7 +139,7 @@ export class DeadLetters {
   }
 
   #draw() {
-    const page = this.#page;
+    const page = this.#currentPage();
     if (page === undefined) {
       return;
     }
@@ -140,8 +152,21 @@ export class DeadLetters {
     replace(this.#panel, isOpen && letterPanel(this.#letter, this.#letterActions()));
   }
 
+  /** Whether the queues have been emptied since the scan, by whatever means. */
+  #areGone() {
+    const { dead, freshness } = this.#consumer ?? {};
+    if (!this.#page?.total || dead !== 0 || freshness !== 'current' || this.#jobs.isRunning) {
+      return false;
+    }
+    return this.#wereCounted || Date.now() - Date.parse(this.#page.takenAt) > STATUS_LAG_MS;
+  }
+
+  #currentPage() {
+    return this.#areGone() ? null : this.#page;
+  }
+
   #drawTools() {
-    const page = this.#page;
+    const page = this.#currentPage();
     if (!page) {
       replace(this.#tools);
       return;
@@ -159,11 +184,14 @@ export class DeadLetters {
       return loading();
     }
     const dead = this.#consumer?.dead;
-    const title = dead === undefined ? 'Not scanned yet' : count(dead, 'dead letter');
-    const text =
-      'A scan takes each letter from its queue and puts it back, so it runs only when you ask.';
-    const scan = this.#scanButton('Scan', dead === 0 && !this.#consumer?.blocked ? '' : 'primary');
-    return empty(dead === 0 ? 'No dead letters' : title, text, scan);
+    const { noun, fullNoun } = this.#words;
+    const isKnown = dead !== undefined && this.#consumer?.freshness === 'current';
+    const counted = dead ? count(dead, fullNoun) : `No ${fullNoun}s`;
+    const text = this.#areGone()
+      ? 'Those of the last scan have left the queue since.'
+      : `A scan takes each ${noun} from its queue and puts it back, so it runs only when you ask.`;
+    const scan = this.#scanButton('Scan', isKnown && dead === 0 ? '' : 'primary');
+    return empty(isKnown ? counted : 'Not scanned yet', text, scan);
   }
 
   /** @param {Page} page */
@@ -174,19 +202,21 @@ export class DeadLetters {
     if (page.total === 0) {
       return [
         partial,
-        empty('No dead letters left', 'Any that died after the scan need a new one.'),
+        empty(`No ${this.#words.fullNoun}s left`, 'Any that came after the scan need a new one.'),
       ];
     }
-    const groups = groupTable(page.groups, cause, (cause) =>
+    const groups = groupTable(page.groups, cause, this.#words, (cause) =>
       this.#actions({ filter: { search, cause } }, '', false),
     );
     const all = h('a', { href: location.pathname }, `Show all ${number(page.total)}`);
     const list =
       page.matching === 0
-        ? empty('No letter matches', 'The search or the group leaves none.', all)
+        ? empty(`No ${this.#words.noun} matches`, 'The search or the group leaves none.', all)
         : [
             this.#listTitle(page),
-            letterTable(page, this.#mayWrite() ? this.#selected : null, () => this.#draw()),
+            letterTable(page, this.#mayWrite() ? this.#selected : null, this.#words, () =>
+              this.#draw(),
+            ),
             pager(page),
           ];
     return [partial, page.groups.length > 0 && h('div', { class: 'groups' }, groups), list];
@@ -210,7 +240,7 @@ export class DeadLetters {
     const suffix = matching > 1 ? ` all ${number(matching)}` : '';
     const all = h('a', { href: groupUrl(null) }, 'All groups');
     return h('div', { class: 'list-title' }, [
-      h('h3', {}, count(matching, 'letter')),
+      h('h3', {}, count(matching, this.#words.noun)),
       filter.cause && [causeName(filter.cause), all],
       h('div', { class: 'tools' }, this.#actions({ filter }, suffix, true)),
     ]);
@@ -221,15 +251,32 @@ export class DeadLetters {
     if (!letter || !this.#mayWrite()) {
       return null;
     }
-    const edit = button(
-      'Edit',
-      () => askToEdit(this.#name, letter, this.#caution('replay'), (job) => this.#jobs.follow(job)),
-      {
-        'aria-keyshortcuts': 'e',
-        disabled: this.#jobs.isRunning || !isEditable(letter),
-        title: !isEditable(letter) && 'Use kubectl garenne dead edit for this body',
-      },
-    );
+    const { key, body, risk, isEditRisky, summary } = letter;
+    /** @type {(body: string, takesRisk: boolean) => Promise<void>} */
+    const send = async (body, takesRisk) => {
+      const edit = { ...this.#name, key, body, riskTaken: takesRisk ? risk : null };
+      const job = await this.#jobs.follow(await call('edit', edit));
+      if (job.settled === 0) {
+        const doubt = job.inDoubt > 0 ? ' It may have arrived all the same.' : '';
+        throw new Error(`${job.error ?? 'it was cancelled'}${doubt}`);
+      }
+    };
+    const ask = () =>
+      askToEdit({
+        id: summary.id,
+        body,
+        effect:
+          'The original is removed once the broker has this one, which says that you edited it.',
+        action: `Replay 1 edited ${this.#words.noun}`,
+        risk: isEditRisky ? `The original is a letter ${risk}.` : null,
+        caution: this.#caution('replay'),
+        send,
+      });
+    const edit = button('Edit', ask, {
+      'aria-keyshortcuts': 'e',
+      disabled: this.#jobs.isRunning || !isEditable(body),
+      title: !isEditable(body) && 'Use kubectl garenne dead edit for this body',
+    });
     const others = this.#actions({ numbers: [letter.number] }, '', true);
     return [!this.#consumer?.isDeleted && edit, others];
   }
@@ -247,7 +294,9 @@ export class DeadLetters {
       const chosen = { ...this.#name, takenAt, action, choice };
       const context = this.#overview?.context ?? '';
       const ask = () =>
-        askToSettle(chosen, context, this.#caution(action), (job) => this.#jobs.follow(job));
+        askToSettle(chosen, context, this.#words, this.#caution(action), (job) =>
+          this.#jobs.follow(job),
+        );
       const key = hasKeys && action.charAt(0);
       const disabled = this.#jobs.isRunning;
       return button(label + suffix, ask, { class: style, disabled, 'aria-keyshortcuts': key });

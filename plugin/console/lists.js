@@ -1,6 +1,6 @@
 // The two tables of a scan: its groups, and one page of its letters.
 
-/** @import { Cause, Child, Group, Listed, Page } from './types.js' */
+/** @import { Cause, Child, Group, Listed, Page, Words } from './types.js' */
 
 import { h } from './dom.js';
 import { ago, number } from './format.js';
@@ -11,9 +11,10 @@ import { groupUrl, parameter, urlWith } from './router.js';
 /**
  * @param {Group[]} groups
  * @param {Cause | null} current
+ * @param {Words} words
  * @param {(cause: Cause) => Child} actions
  */
-export function groupTable(groups, current, actions) {
+export function groupTable(groups, current, { when }, actions) {
   const total = groups.reduce((all, { count }) => all + count, 0);
   const rows = groups.map(({ cause, count, first, last }, index) => {
     const isCurrent = current !== null && groupUrl(cause) === groupUrl(current);
@@ -30,15 +31,16 @@ export function groupTable(groups, current, actions) {
       h('td', { class: 'actions' }, actions(cause)),
     ]);
   });
-  return table('Groups', [['Cause'], ['Letters', 'number'], ['Last died', 'wide'], ['']], rows);
+  return table('Groups', [['Cause'], ['Count', 'number'], [when, 'wide'], ['']], rows);
 }
 
 /**
  * @param {Page} page
  * @param {Set<number> | null} selected `null` if nothing can be done with a selection.
+ * @param {Words} words
  * @param {() => void} onSelect
  */
-export function letterTable({ rows }, selected, onSelect) {
+export function letterTable({ rows }, selected, { when }, onSelect) {
   /** @type {(label: string, some: Listed[]) => Child} */
   const checkbox = (label, some) => {
     if (!selected) {
@@ -81,7 +83,7 @@ export function letterTable({ rows }, selected, onSelect) {
     ['Cause'],
     ['Type', 'wide extra'],
     ['Attempt', 'number wide extra'],
-    ['Died'],
+    [when],
   ];
   return table('Letters', columns, lines);
 }

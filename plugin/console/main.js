@@ -5,14 +5,18 @@
 import { call, takeToken } from './api.js';
 import { consumerView } from './consumer.js';
 import { byId, h, replace } from './dom.js';
+import { exchangeView } from './exchange.js';
 import { flowView } from './flow.js';
-import { ago, explain, refreshAges } from './format.js';
+import { refreshAges } from './format.js';
+import { showFreshness } from './freshness.js';
 import { onKey, showKeys } from './keyboard.js';
 import { overviewView } from './overview.js';
-import { badge, loading, notice } from './parts.js';
+import { badge, loading } from './parts.js';
 import { onNavigate } from './router.js';
 
 const REFRESH_MS = 3_000;
+/** Counts that were read longer ago are marked as stale. */
+const OUTDATED_MS = 8_000;
 
 /** @type {{ path: string, view: View } | null} */
 let shown = null;
@@ -20,7 +24,8 @@ let shown = null;
 let overview = null;
 /** @type {string | null} */
 let readAt = null;
-let isStale = false;
+/** @type {unknown} */
+let failure = null;
 let isReading = false;
 
 function route() {
@@ -47,9 +52,12 @@ function route() {
 /** @param {string} path */
 function viewOf(path) {
   // The characters of these names need no escapes.
-  const [, first, namespace, consumer] = path.split('/');
+  const [, first, namespace, name] = path.split('/');
   if (first === 'consumers') {
-    return consumerView({ namespace, consumer });
+    return consumerView(namespace, name);
+  }
+  if (first === 'exchanges') {
+    return exchangeView(namespace, name);
   }
   return first === 'flow' ? flowView() : overviewView();
 }
@@ -59,40 +67,49 @@ async function refresh() {
     return;
   }
   isReading = true;
+  const askedAt = new Date().toISOString();
   const [answer] = await Promise.allSettled([call('overview', {})]);
   isReading = false;
-  if (answer.status === 'rejected') {
-    showFailure(answer.reason);
+  failure = answer.status === 'rejected' ? answer.reason : null;
+  if (answer.status === 'fulfilled') {
+    readAt = askedAt;
+    show({ ...answer.value, isOutdated: isOutdated() });
+  } else if (overview) {
+    show({ ...overview, isOutdated: true });
+  } else {
+    replace(byId('view'));
+    showFreshness(null, null, failure);
+  }
+}
+
+/** A call to a frozen server takes long to fail, and the counts grow old meanwhile. */
+function tick() {
+  refreshAges();
+  if (overview && !overview.isOutdated && isOutdated()) {
+    show({ ...overview, isOutdated: true });
+  }
+}
+
+function isOutdated() {
+  return readAt !== null && Date.now() - Date.parse(readAt) > OUTDATED_MS;
+}
+
+/** @param {Overview} next */
+function show(next) {
+  showFreshness(next, readAt, failure);
+  if (JSON.stringify(next) === JSON.stringify(overview)) {
     return;
   }
-  readAt = new Date().toISOString();
-  if (isStale || JSON.stringify(answer.value) !== JSON.stringify(overview)) {
-    isStale = false;
-    overview = answer.value;
-    showPlace(overview);
-    shown ? shown.view.update(overview) : route();
-  }
-}
-
-/** @param {Overview} overview */
-function showPlace({ context, namespace, isReadOnly, operatorRunning }) {
+  overview = next;
+  const { context, namespace, isReadOnly } = next;
   const place = h('span', {}, h('b', {}, context), ` · ${namespace ?? 'all namespaces'}`);
   replace(byId('place'), isReadOnly && badge('info', 'Read-only'), place);
-  const old = 'These counts and conditions may be old. A scan still reads the queues themselves.';
-  replace(
-    byId('failure'),
-    operatorRunning === false && notice('warn', 'No operator is running', old),
-  );
+  shown ? shown.view.update(next) : route();
 }
 
-/** @param {unknown} error */
-function showFailure(error) {
-  isStale = true;
-  const title = readAt ? ['Last updated ', ago(readAt)] : 'The console cannot start';
-  replace(byId('failure'), notice('bad', title, explain(error)));
-  if (!shown) {
-    replace(byId('view'));
-  }
+/** What sticks below the bar must make room for its banner. */
+function measureTop() {
+  document.documentElement.style.setProperty('--top', `${byId('top').offsetHeight}px`);
 }
 
 function switchTheme() {
@@ -102,7 +119,6 @@ function switchTheme() {
   localStorage.setItem('theme', dataset.theme);
 }
 
-takeToken();
 document.documentElement.dataset.theme = localStorage.getItem('theme') ?? '';
 replace(byId('view'), loading());
 byId('theme').addEventListener('click', switchTheme);
@@ -110,8 +126,10 @@ byId('keys').addEventListener('click', showKeys);
 addEventListener('keydown', onKey);
 // The address of a new run on the same port differs only in its fragment.
 addEventListener('hashchange', () => location.reload());
-document.addEventListener('visibilitychange', refresh);
+new ResizeObserver(measureTop).observe(byId('top'));
 onNavigate(route);
-setInterval(refreshAges, 1_000);
+await takeToken();
+document.addEventListener('visibilitychange', refresh);
+setInterval(tick, 1_000);
 setInterval(refresh, REFRESH_MS);
 refresh();

@@ -1,12 +1,21 @@
 // Every consumer, worst first.
 
-/** @import { Consumer, Overview, View } from './types.js' */
+/** @import { Consumer, Overview, Resource, View } from './types.js' */
 
 import { h, replace } from './dom.js';
-import { consumersOf, problemsOf, toneOf } from './estate.js';
-import { count, number } from './format.js';
-import { badge, COUNT_COLUMNS, countCells, empty, notice, searchField, table } from './parts.js';
-import { consumerUrl, parameter } from './router.js';
+import { consumersOf, isFound, resourcesOf, toneOf } from './estate.js';
+import { count, explain, number } from './format.js';
+import {
+  COUNT_COLUMNS,
+  countCells,
+  empty,
+  findingNotices,
+  notice,
+  searchField,
+  stateBadges,
+  table,
+} from './parts.js';
+import { consumerUrl, exchangeUrl, parameter } from './router.js';
 
 /** @returns {View} */
 export function overviewView() {
@@ -14,7 +23,7 @@ export function overviewView() {
   let consumers = [];
   const head = h('div', { class: 'stack' });
   const list = h('div');
-  const search = searchField('Filter by name, namespace or type');
+  const search = searchField('Filter by name, namespace, type or state');
   const showList = () => replace(list, listOf(consumers, parameter('q') ?? ''));
   const title = h('header', {}, h('h2', {}, 'Consumers'), search.field);
   return {
@@ -35,26 +44,39 @@ export function overviewView() {
 /** @param {Consumer[]} consumers */
 function headline(consumers) {
   const troubled = consumers.filter((it) => ['bad', 'warn'].includes(toneOf(it))).length;
-  const subject = troubled > 0 ? count(troubled, 'consumer') : 'No consumer';
-  const title = `${subject} ${troubled > 1 ? 'need' : 'needs'} attention`;
-  const text = 'The counts come from the operator, and follow the queues within about 30 seconds.';
+  const unknown = consumers.filter((it) => it.findings.some((it) => it.severity === 'unknown'));
+  const parts = [
+    troubled > 0 && `${count(troubled, 'consumer')} ${troubled > 1 ? 'need' : 'needs'} attention`,
+    unknown.length > 0 && `the state of ${count(unknown.length, 'consumer')} is not known`,
+  ];
+  const title = explain(parts.filter(Boolean).join(', and ') || 'no consumer needs attention');
+  const text = 'While the operator runs, its counts follow the queues within about 30 seconds.';
   return h('div', {}, h('h1', {}, title), h('p', { class: 'muted' }, text));
 }
 
 /** @param {Consumer[]} consumers */
 function totals(consumers) {
-  /** @type {(label: string, name: 'dead' | 'retrying' | 'pending' | 'consumers') => Node} */
-  const tile = (label, name) => {
-    const known = consumers.flatMap((it) => it[name] ?? []);
+  /** @type {(label: string, name: 'dead' | 'retrying' | 'pending' | 'consumers', all: Consumer[]) => Node} */
+  const tile = (label, name, all) => {
+    const known = all.flatMap((it) => it[name] ?? []);
     const sum = known.length > 0 ? known.reduce((all, more) => all + more) : null;
     const value = h('dd', { class: sum ? name : 'zero' }, number(sum));
-    return h('div', { class: 'card' }, h('dt', {}, label), value);
+    const lacking = all.length - known.length;
+    const note = lacking > 0 && h('small', {}, `without ${count(lacking, 'uncounted consumer')}`);
+    return h('div', { class: 'card' }, h('dt', {}, label), value, note);
   };
-  return h('dl', { class: 'tiles' }, [
-    tile('Dead letters', 'dead'),
-    tile('Retrying', 'retrying'),
-    tile('Pending', 'pending'),
-    tile('Subscribers', 'consumers'),
+  const existing = consumers.filter(({ isDeleted }) => !isDeleted);
+  const isOld = consumers.some((it) => it.freshness !== 'current' && it.dead !== undefined);
+  return h('dl', { class: isOld ? 'tiles stale' : 'tiles' }, [
+    tile('Dead letters', 'dead', consumers),
+    // With ordering, a retry counts as pending.
+    tile(
+      'Retrying',
+      'retrying',
+      existing.filter(({ ordered }) => !ordered),
+    ),
+    tile('Pending', 'pending', consumers),
+    tile('Subscribers', 'consumers', existing),
   ]);
 }
 
@@ -62,14 +84,22 @@ function totals(consumers) {
  * Those of exchanges and publishers.
  * @param {Overview} overview
  */
-function otherProblems({ resources, unreadable }) {
-  const others = resources.filter(({ kind }) => kind !== 'EventConsumer');
-  const notices = others.flatMap((it) =>
-    problemsOf(it).map(({ tone, label, text }) =>
-      notice(tone, `${it.kind} ${it.namespace}/${it.name}: ${label}`, text),
-    ),
-  );
-  return [notices, unreadable.map((why) => notice('info', 'Some resources are not shown', why))];
+function otherProblems(overview) {
+  const exchanges = resourcesOf(overview, 'EventExchange');
+  const others = [...exchanges, ...resourcesOf(overview, 'EventPublisher')];
+  return [
+    exchanges.map(unrouted),
+    others.map((it) => findingNotices(it, `${it.kind} ${it.namespace}/${it.name}`)),
+    overview.unreadable.map((why) => notice('info', 'Some resources are not shown', explain(why))),
+  ];
+}
+
+/** @param {Resource} exchange */
+function unrouted(exchange) {
+  const { namespace, name, unrouted = 0 } = exchange;
+  const link = h('a', { href: exchangeUrl(exchange) }, count(unrouted, 'unrouted event'));
+  const title = `EventExchange ${namespace}/${name}: Unrouted events`;
+  return unrouted > 0 && notice('warn', title, 'It keeps ', link, ' that no queue took.');
 }
 
 /**
@@ -80,28 +110,31 @@ function listOf(consumers, search) {
   if (consumers.length === 0) {
     return empty('No consumers here', 'Start the console with -A, or with -n and a namespace.');
   }
-  const found = consumers.filter(({ namespace, name, events }) => {
-    const texts = [`${namespace}/${name}`, ...events.map(({ type }) => type)];
-    return texts.some((text) => text.toLowerCase().includes(search.toLowerCase()));
+  const found = consumers.filter(({ namespace, name, events, findings }) => {
+    const texts = [`${namespace}/${name}`, ...findings.map(({ label }) => label)];
+    return isFound(
+      search,
+      texts,
+      events.map(({ type }) => type),
+    );
   });
   if (found.length === 0) {
-    return empty('No consumer matches', `No name, namespace or type holds “${search}”.`);
+    return empty('No consumer matches', `No name, namespace, type or state holds “${search}”.`);
   }
   return table('Consumers', [['Consumer'], ['State'], ...COUNT_COLUMNS], found.map(row));
 }
 
 /** @param {Consumer} consumer */
 function row(consumer) {
-  const { name, namespace, events, problems } = consumer;
+  const { name, namespace, events, findings, freshness } = consumer;
   const href = consumerUrl(consumer);
   const link = h('a', { href, class: 'row-link', 'data-focus': href }, name);
   const place = h('small', {}, `${namespace} · ${count(events.length, 'type')}`);
-  const badges = problems.map(({ tone, label }) => badge(tone, label));
-  const state = h('div', { class: 'badges' }, badges.length ? badges : badge('good', 'Healthy'));
-  const why = problems.find(({ text }) => text)?.text;
-  return h('tr', {}, [
+  const state = h('div', { class: 'badges state' }, stateBadges(consumer));
+  const why = findings.find(({ detail }) => detail)?.detail;
+  return h('tr', { class: freshness !== 'current' && 'stale' }, [
     h('td', { class: `marked ${toneOf(consumer)}` }, link, place),
-    h('td', {}, state, why && h('small', { class: 'wide' }, why)),
+    h('td', {}, state, why && h('small', { class: 'wide' }, explain(why))),
     countCells(consumer),
   ]);
 }

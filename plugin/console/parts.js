@@ -1,9 +1,9 @@
 // The pieces that the views share.
 
-/** @import { Attributes, Cause, Child, Counts, Tone } from './types.js' */
+/** @import { Attributes, Cause, Child, Counts, Finding, Tone } from './types.js' */
 
 import { h } from './dom.js';
-import { number } from './format.js';
+import { explain, number } from './format.js';
 import { navigate, parameter, urlWith } from './router.js';
 
 const TYPING_PAUSE_MS = 200;
@@ -33,6 +33,27 @@ export function badge(tone, label) {
 export function notice(tone, title, ...text) {
   const role = tone === 'bad' ? 'alert' : 'status';
   return h('div', { class: `notice ${tone}`, role }, h('strong', {}, title), h('div', {}, text));
+}
+
+/**
+ * A badge for each finding. Only what has none is healthy.
+ * @param {{ findings: Finding[] }} subject
+ */
+export function stateBadges({ findings }) {
+  const badges = findings.map(({ severity, label }) => badge(severity, label));
+  return badges.length > 0 ? badges : badge('good', 'Healthy');
+}
+
+/**
+ * A notice for each finding that says more than its badge.
+ * @param {{ findings: Finding[] }} subject
+ * @param {string} [whose]
+ */
+export function findingNotices({ findings }, whose) {
+  return findings.map(({ severity, label, detail }) => {
+    const title = whose ? `${whose}: ${label}` : label;
+    return detail && notice(severity, title, `${explain(detail)}.`);
+  });
 }
 
 /** For a replay to a consumer with `ordering`. */
@@ -104,7 +125,7 @@ export function searchField(label) {
   let timer = 0;
   const apply = () => {
     if (field.isConnected) {
-      navigate(urlWith({ q: field.value || null, page: null }), 'replaceState');
+      navigate(urlWith({ q: field.value.trim() || null, page: null, pin: null }), 'replaceState');
     }
   };
   const field = h('input', {

@@ -13,6 +13,7 @@ const REASONS = new Map([
   ['claimed', 'Work that must not run twice was begun under its id. Look at the claim.'],
   ['skipped', 'Its id is in spec.ordering.skip. Remove it there before a replay, or purge.'],
   ['expired', "Its producer's expiration ran out, or a policy's message-ttl."],
+  ['unrouted', 'No queue took it. Apply a consumer of its type and replay, or purge.'],
   ['maxlen', "A policy's length limit pushed it out. Remove that, then replay."],
 ]);
 

@@ -49,6 +49,11 @@ export function consumerUrl({ namespace, name }) {
   return `/consumers/${encodeURIComponent(namespace)}/${encodeURIComponent(name)}`;
 }
 
+/** @param {{ namespace: string, name: string }} exchange */
+export function exchangeUrl({ namespace, name }) {
+  return `/exchanges/${encodeURIComponent(namespace)}/${encodeURIComponent(name)}`;
+}
+
 /** @param {Cause | null} cause */
 export function groupUrl(cause) {
   return urlWith({

@@ -19,14 +19,22 @@ export interface Resource extends Counts {
   namespace: string;
   name: string;
   ready: boolean;
-  reason: string;
-  message: string;
-  suspended?: boolean;
+  freshness: 'current' | 'stale' | 'unknown';
+  /** For a stale one, when its operator last ran. */
+  countedAt?: string;
+  findings: Finding[];
   ordered?: boolean;
   blocked?: boolean;
+  unrouted?: number;
   events?: EventStatus[];
-  warnings?: { reason: string; message: string }[];
-  deletedConsumers?: { name: string; types: string[]; dead: number | null }[];
+  deletedConsumers?: {
+    name: string;
+    resource?: { namespace: string; name: string };
+    types: string[];
+    dead: number | null;
+    waiting: number | null;
+    findings: Finding[];
+  }[];
   wiring: { exchange: string; publishes: string[] };
 }
 
@@ -35,7 +43,8 @@ export interface Overview {
   /** `null` for all. */
   namespace: string | null;
   isReadOnly: boolean;
-  operatorRunning: boolean | null;
+  /** Set by the page, when it has had no answer for a while. */
+  isOutdated?: boolean;
   resources: Resource[];
   unreadable: string[];
 }
@@ -101,7 +110,39 @@ export interface Letter extends Listed {
     properties: Record<string, unknown>;
     headers: Record<string, unknown>;
   };
-  body: { text: string; bytes: number; isBase64: boolean; isCut: boolean };
+  body: Body;
+}
+
+export interface Body {
+  /** JSON is indented. */
+  text: string;
+  /** Exactly as it is, if it is text and not cut. */
+  source: string | null;
+  bytes: number;
+  isBase64: boolean;
+  isCut: boolean;
+}
+
+export interface Editing {
+  id: string;
+  body: Body;
+  effect: string;
+  /** The label of the button. */
+  action: string;
+  /** What the user must accept first. */
+  risk: string | null;
+  caution: Child;
+  /** Fails unless the new body has been taken. */
+  send(body: string, takesRisk: boolean): Promise<unknown>;
+}
+
+export interface Words {
+  noun: string;
+  fullNoun: string;
+  /** The title of the column of times. */
+  when: string;
+  replayEffect: string;
+  canDieAgain: boolean;
 }
 
 export type Action = 'replay' | 'purge';
@@ -122,12 +163,16 @@ export interface Preview {
 export interface Job {
   startedAt: string;
   kind: 'scan' | 'edit' | Action;
-  phase: 'running' | 'done' | 'cancelled' | 'failed';
+  /** The page sets `lost`, for a job that the plugin no longer knows. */
+  phase: 'running' | 'done' | 'cancelled' | 'failed' | 'lost';
   isCancelling: boolean;
   done: number;
   total: number;
   planned: number;
   settled: number;
+  inDoubt: number;
+  gone: number;
+  diedAgain: number;
   notes: string[];
   error: string | null;
 }
@@ -142,28 +187,63 @@ export interface Calls {
   letter: [Name & { key: string }, Letter | null];
   preview: [Chosen & { takesRisks: boolean }, Preview];
   settle: [Chosen & { takesRisks: boolean; count: number; rate: string | null }, Job];
-  edit: [Name & { takenAt: string; number: number; body: string; takesRisks: boolean }, Job];
+  edit: [Name & { key: string; body: string; riskTaken: string | null }, Job];
 }
 
-export type Tone = 'bad' | 'warn' | 'info' | 'good';
+export type Tone = 'bad' | 'warn' | 'unknown' | 'info' | 'good';
 
-export interface Problem {
-  tone: Tone;
+export interface Finding {
+  severity: Tone;
   label: string;
   /** Absent where the counts say it all. */
-  text?: string;
+  detail?: string;
+}
+
+/** What a list of letters must know of the consumer or exchange that keeps them. */
+export interface Owner {
+  freshness: Resource['freshness'];
+  dead?: number;
+  isDeleted?: boolean;
+  ordered?: boolean;
 }
 
 /** An EventConsumer, or what a deleted one has left. */
-export interface Consumer extends Counts {
+export interface Consumer extends Counts, Owner {
   namespace: string;
   name: string;
+  /** What the plugin's calls name it by. */
+  target: Name;
   exchange: string;
   isDeleted: boolean;
-  ordered?: boolean;
   blocked?: boolean;
   events: EventStatus[];
-  problems: Problem[];
+  findings: Finding[];
+}
+
+export interface FlowNode {
+  id: string;
+  column: 'source' | 'type' | 'consumer';
+  /** Empty for a type. */
+  namespace: string;
+  name: string;
+  /** What it publishes or takes. */
+  types: string[];
+  findings: Finding[];
+  note?: string;
+  href?: string;
+  consumer?: Consumer;
+}
+
+export interface Edge {
+  from: string;
+  to: string;
+  hasDead: boolean;
+}
+
+export interface Graph {
+  exchange: string;
+  nodes: FlowNode[];
+  edges: Edge[];
 }
 
 export interface View {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use garenne_crds::status::{Counts, EventStatus};
+use jiff::Timestamp;
 
 use super::{
     output::{self, Format, paint},
@@ -9,8 +10,8 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    status::{Entry, Report, Scope},
-    text::{Style, count, escape},
+    status::{Entry, Finding, Freshness, Report, Scope, Severity},
+    text::{Style, escape},
 };
 
 /// Show each event type's pending, retrying and dead messages, why anything is not Ready, and warnings
@@ -38,16 +39,7 @@ impl Arguments {
         for error in &report.unreadable {
             output::eprint(format_args!("warning: {error}"));
         }
-        match report.operator_running {
-            Some(true) => {}
-            Some(false) => output::eprint(
-                "warning: no operator is running, so these counts and conditions may be old",
-            ),
-            None => output::eprint(
-                "note: without permission to list Leases, it is unknown whether an \
-                 operator is running",
-            ),
-        }
+        age_warning(&report).into_iter().for_each(output::eprint);
         match self.output {
             Format::Text if report.resources.is_empty() => {
                 let place = if self.all_namespaces {
@@ -132,71 +124,48 @@ fn row(entry: &Entry, types: String, counts: Counts) -> [String; 8] {
     ]
 }
 
+fn age_warning(report: &Report) -> Option<String> {
+    let times = report
+        .resources
+        .iter()
+        .filter_map(|entry| match entry.freshness {
+            Freshness::Stale { counted_at } => counted_at,
+            Freshness::Current | Freshness::Unknown => None,
+        });
+    let age = times
+        .min()
+        .map_or("may be old".into(), |at| format!("are as of {at:.0}"));
+    match report.operator_running {
+        Some(true) => None,
+        Some(false) => Some(format!(
+            "warning: no operator is running, so these counts and conditions {age}"
+        )),
+        None => Some(format!(
+            "warning: the operator's Lease cannot be read, so these counts and conditions {age}"
+        )),
+    }
+}
+
 /// The lines below the table: what needs attention.
 fn remarks(entry: &Entry) -> Vec<String> {
     let resource = format!("{} {}/{}", entry.kind, entry.namespace, entry.name);
-    let mut lines = Vec::new();
-    if !entry.ready {
-        let state = paint(Style::Error, "not Ready");
-        let why = escape(&format!("{}: {}", entry.reason, entry.message));
-        lines.push(format!("{resource} is {state}: {why}"));
-    }
-    for warning in &entry.warnings {
-        let label = paint(Style::Warning, "warning");
-        let text = escape(&format!("{}: {}", warning.reason, warning.message));
-        lines.push(format!("{resource} has a {label}: {text}"));
-    }
-    if entry.suspended {
-        lines.push(format!(
-            "{resource} is suspended: its pods take no messages"
-        ));
-    }
-    if entry.blocked == Some(true) {
-        let state = paint(Style::Error, "blocked");
-        lines.push(format!(
-            "{resource} is {state}: an event holds back its key: kubectl garenne dead list {} -n {}",
-            entry.name, entry.namespace
-        ));
-    }
-    if let Some(dead @ 1..) = entry.counts.dead {
-        lines.push(format!(
-            "{resource} has {}: kubectl garenne dead list {} -n {}",
-            count(dead, "dead letter"),
-            entry.name,
-            entry.namespace
-        ));
-    }
-    if let Some(unrouted @ 1..) = entry.unrouted {
-        lines.push(format!(
-            "{resource} keeps {} that no queue took: kubectl garenne dead list eventexchange/{} -n {}",
-            count(unrouted, "event"),
-            entry.name,
-            entry.namespace
-        ));
-    }
-    for deleted in &entry.deleted_consumers {
-        let name = &deleted.name;
-        if let Some(until) = deleted.bound_until {
-            lines.push(format!(
-                "{resource} keeps the queues of the deleted consumer {name} bound until {until}: \
-                 applied again by then, it misses nothing"
-            ));
+    let deleted = entry.deleted_consumers.iter();
+    let of_deleted = deleted.flat_map(|it| it.findings(&entry.namespace));
+    let findings = entry
+        .findings(Timestamp::now())
+        .into_iter()
+        .chain(of_deleted);
+    let line = |finding: Finding| {
+        let predicate = escape(&finding.predicate);
+        let mut line = match finding.severity {
+            Severity::Bad => paint(Style::Error, &predicate),
+            Severity::Warn | Severity::Unknown => paint(Style::Warning, &predicate),
+            Severity::Info => predicate,
+        };
+        for more in [finding.detail, finding.command].into_iter().flatten() {
+            line += &format!(": {}", escape(&more));
         }
-        if let Some(waiting @ 1..) = deleted.waiting {
-            lines.push(format!(
-                "{resource} keeps {} of the deleted consumer {name}: apply it again, or destroy \
-                 them: kubectl garenne orphans delete {name} -n {}",
-                count(waiting, "unhandled event"),
-                entry.namespace
-            ));
-        }
-        if let Some(dead @ 1..) = deleted.dead {
-            lines.push(format!(
-                "{resource} keeps {} of the deleted consumer {name}: kubectl garenne dead list {name} -n {}",
-                count(dead, "dead letter"),
-                entry.namespace
-            ));
-        }
-    }
-    lines
+        format!("{resource} {line}")
+    };
+    findings.map(line).collect()
 }

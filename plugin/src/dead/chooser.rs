@@ -14,6 +14,7 @@ use super::{
     outcome::Action,
     picked::{Fingerprint, Picked},
     queues::DeadQueues,
+    replayed::Replayed,
 };
 
 pub(super) struct Chooser<'a> {
@@ -27,6 +28,7 @@ pub(super) struct Chooser<'a> {
     /// If set, no other letter is taken.
     pub picked: Option<Picked>,
     pub skipped: BTreeMap<Skip, u64>,
+    pub replayed: Replayed,
 }
 
 impl Chooser<'_> {
@@ -53,17 +55,19 @@ impl Chooser<'_> {
     }
 
     fn replay(
-        &self,
+        &mut self,
         event: &EventBinding,
         letter: &DeadLetter,
         new_body: Option<Bytes>,
     ) -> Result<Disposition, Skip> {
         let queue = self.queues.queue(event);
         let Some(body) = new_body else {
+            self.replayed.add_sent(event, letter);
             return Ok(queue.replay(letter));
         };
         let edited = letter.edited(event, body, &self.editor);
         let edited = edited.map_err(|rule| Skip::BadEdit(rule.into()))?;
+        self.replayed.add_sent(event, &edited);
         Ok(queue.replay(&edited))
     }
 }

@@ -14,6 +14,7 @@ mod peek;
 mod picked;
 mod queues;
 mod record;
+mod replayed;
 mod search;
 mod selection;
 mod settle;

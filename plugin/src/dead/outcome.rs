@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, bail};
 use garenne_amqp::letter::DeadLetter;
 use garenne_crds::{DeliveryGuarantee, binding::EventBinding};
 
 use super::{
     guard::Skip,
     record::{Cause, Counts},
+    search::Monitor,
 };
+use crate::text::count;
 
 /// A way out of a dead queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
@@ -49,6 +52,12 @@ pub struct Outcome {
     pub resent: u64,
     /// How many further ones got no confirm, so that they may have been taken too.
     pub in_doubt: u64,
+    /// If it broke off, how many of the letters that were counted beforehand surely stay.
+    pub left: Option<u64>,
+    /// How many of the replayed ones were found dead again by its end.
+    pub died_again: u64,
+    /// The code of the last of those.
+    pub(super) last_code: String,
     /// The selected letters that it left, by reason.
     pub skipped: BTreeMap<Skip, u64>,
 }
@@ -74,6 +83,26 @@ impl Outcome {
                 action.past_tense()
             )
         })
+    }
+
+    /// Fails if letters were selected, and all were skipped.
+    pub fn check_any_taken(&self) -> Result<()> {
+        if self.counts.total() == 0 && !self.skipped.is_empty() {
+            bail!("the replay was in vain: every selected letter was skipped");
+        }
+        Ok(())
+    }
+
+    /// Fails if all replayed letters are dead again, and warns if some are.
+    pub(super) fn check_alive(&self, monitor: &impl Monitor) -> Result<()> {
+        let letters = count(self.died_again, "replayed letter");
+        let died = format!("{letters} died again, the last with {}", self.last_code);
+        match self.died_again {
+            0 => {}
+            all if all == self.counts.total() => bail!("the replay was in vain: {died}"),
+            _ => monitor.notify(&format!("warning: {died}")),
+        }
+        Ok(())
     }
 
     /// Counts a letter that was taken.

@@ -3,7 +3,7 @@
 //! A scan cannot see the end of its queue, only that the queue grows. So when it has grown, the pass
 //! ends, a look tells whether the new letters are ours, and if too few are the next pass goes on.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use garenne_amqp::{
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::{
     chooser::Chooser,
-    picked::{Fingerprint, Picked},
+    picked::Picked,
     queues::DeadQueues,
     search::{Extent, Interrupted, Monitor, finish_scan, start_scan},
     selection::Selection,
@@ -51,11 +51,6 @@ struct Replay<'a, 'q, M, F> {
     total: u64,
     pacer: Pacer,
     shortest_pass: Duration,
-    /// The content of each letter that it has replayed.
-    replayed: HashSet<u64>,
-    /// The letters that lay in a queue at its first pass.
-    old: HashSet<Fingerprint>,
-    died_again: HashSet<Fingerprint>,
 }
 
 /// Replays the letters that the chooser has picked, and shows each to `on_settled`.
@@ -76,9 +71,6 @@ pub(super) async fn replay(
         on_settled,
         pacer: Pacer::new(pace.rate),
         shortest_pass: SHORTEST_PASS,
-        replayed: HashSet::new(),
-        old: HashSet::new(),
-        died_again: HashSet::new(),
     };
     let events = selection.events(queues)?;
     for (index, event) in events.iter().enumerate() {
@@ -108,31 +100,22 @@ impl<M: Monitor, F: FnMut(&EventBinding, &DeadLetter, Ending)> Replay<'_, '_, M,
         let mut is_cut = false;
         while !self.monitor.is_cancelled() {
             let is_moving = !is_cut && self.left() > 0;
-            // The note of a letter that it replays is the fingerprint of the copy.
+            // The note says whether it replays the letter.
             let decide = |letter: &DeadLetter| {
                 let event = self.queues.entry_of(event, letter);
                 if is_first {
-                    self.old.insert(Fingerprint::of(event, letter));
+                    self.chooser.replayed.add_old(event, letter);
                 }
                 let choice = is_moving.then(|| self.chooser.choose(event, letter));
                 let choice = choice.flatten().unwrap_or(Disposition::Keep);
-                let Disposition::Move(copy) = &choice else {
-                    return (choice, None);
-                };
-                let sent = Fingerprint::of(event, &DeadLetter::new(copy.message.clone()));
-                (choice, Some(sent))
+                let is_sent = matches!(choice, Disposition::Move(_));
+                (choice, is_sent)
             };
             let pacer = is_moving.then_some(&mut self.pacer);
             let Some(batch) = mover.next(pacer, decide).await else {
                 break;
             };
-            for settled in &batch {
-                let Some(sent) = settled.note else {
-                    continue;
-                };
-                if settled.ending == Ending::Moved {
-                    self.replayed.insert(sent.content);
-                }
+            for settled in batch.iter().filter(|settled| settled.note) {
                 let event = self.queues.entry_of(event, &settled.letter);
                 (self.on_settled)(event, &settled.letter, settled.ending);
             }
@@ -145,7 +128,8 @@ impl<M: Monitor, F: FnMut(&EventBinding, &DeadLetter, Ending)> Replay<'_, '_, M,
     }
 
     async fn is_time_to_look(&self, mover: &Mover<'_>, elapsed: Duration) -> bool {
-        let tolerated = (self.pace.max_failures as usize).saturating_sub(self.died_again.len());
+        let tolerated =
+            (self.pace.max_failures as usize).saturating_sub(self.chooser.replayed.died_again());
         elapsed > LONGEST_PASS
             || (elapsed > self.shortest_pass
                 && mover.arrivals().await.is_none_or(|new| new >= tolerated))
@@ -153,39 +137,20 @@ impl<M: Monitor, F: FnMut(&EventBinding, &DeadLetter, Ending)> Replay<'_, '_, M,
 
     /// Fails if letters are left, and too many of the replayed ones are back in these queues.
     async fn check(&mut self, events: &[&EventBinding]) -> Result<()> {
-        if self.left() == 0 || self.replayed.is_empty() {
+        let left = self.left();
+        let replayed = &mut self.chooser.replayed;
+        if left == 0 || replayed.is_empty() {
             return Ok(());
         }
         let began = Instant::now();
-        let mut last_code = None;
-        for event in events {
-            let mut mover = start_scan(self.queues, event, Extent::Some, self.monitor).await?;
-            while let Some(batch) = mover.next(None, |_| (Disposition::Keep, ())).await {
-                for letter in batch.into_iter().map(|settled| settled.letter) {
-                    let fingerprint = Fingerprint::of(event, &letter);
-                    if self.replayed.contains(&fingerprint.content)
-                        && !self.old.contains(&fingerprint)
-                    {
-                        self.died_again.insert(fingerprint);
-                        last_code = Some(
-                            letter
-                                .code()
-                                .map_or(letter.reason(), Into::into)
-                                .into_owned(),
-                        );
-                    }
-                }
-            }
-            finish_scan(self.queues, mover).await?;
-        }
+        replayed.look(self.queues, events, self.monitor).await?;
         self.shortest_pass = SHORTEST_PASS.max(began.elapsed() * PASS_TO_LOOK);
-        if self.died_again.len() >= self.pace.max_failures as usize {
+        if replayed.died_again() >= self.pace.max_failures as usize {
             bail!(
-                "stopped, as {} died again, the last with {}. The other {} were not replayed: fix \
-                 the cause first",
-                count(self.died_again.len(), "replayed letter"),
-                last_code.unwrap_or_default(),
-                self.left()
+                "stopped, as {} died again, the last with {}. The other {left} were not replayed: \
+                 fix the cause first",
+                count(replayed.died_again(), "replayed letter"),
+                replayed.last_code,
             );
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Replaying and purging, with a preview for the user to confirm.
 
-use std::{collections::BTreeMap, ops::ControlFlow};
+use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
 use anyhow::{Result, ensure};
 use garenne_amqp::{
@@ -8,6 +8,7 @@ use garenne_amqp::{
     mover::{Disposition, Ending},
 };
 use garenne_crds::binding::EventBinding;
+use jiff::Timestamp;
 
 use super::{
     audit, blocks,
@@ -17,10 +18,16 @@ use super::{
     pace::{self, Pace},
     picked::{Fingerprint, Picked},
     queues::DeadQueues,
+    replayed::Replayed,
     search::{Extent, MissingIds, Monitor, search},
     selection::Selection,
 };
 use crate::cluster::Cluster;
+
+/// How long after a replay it looks for letters that have died again.
+const TIME_TO_DIE: Duration = Duration::from_secs(2);
+/// How far the clock of a pod may be behind this machine's.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 /// A replay or a purge of the selected letters.
 pub struct Operation<'a> {
@@ -121,6 +128,10 @@ impl<'a> Operation<'a> {
         if let Some(warning) = outcome.doubt_warning(self.action) {
             monitor.notify(&warning);
         }
+        let ended = ended.and_then(|missing| {
+            outcome.check_alive(monitor)?;
+            Ok(missing)
+        });
         // Only a warning: the letters have moved, and a failure would invite moving others.
         if outcome.counts.total() > 0
             && let Err(error) = audit::record(
@@ -150,6 +161,7 @@ impl<'a> Operation<'a> {
             missing = self.preview(monitor).await?.1;
         }
         let picked = self.picked.take();
+        let planned = picked.as_ref().map(Picked::len);
         let is_everything = picked.is_none() && *self.selection == Selection::default();
         let extent = match self.action {
             Action::Purge if is_everything => Extent::All,
@@ -190,8 +202,13 @@ impl<'a> Operation<'a> {
                 replay.await.map(|()| missing)
             }
             None => {
-                let choose =
-                    |event: &EventBinding, letter: &DeadLetter| chooser.choose(event, letter);
+                chooser.replayed.not_before = Some(Timestamp::now() - CLOCK_SKEW);
+                let choose = |event: &EventBinding, letter: &DeadLetter| {
+                    if self.action == Action::Replay {
+                        chooser.replayed.add_old(event, letter);
+                    }
+                    chooser.choose(event, letter)
+                };
                 let visit = |event: &EventBinding, letter: &DeadLetter, ending| {
                     count(event, letter, ending);
                     Ok(ControlFlow::Continue(()))
@@ -200,7 +217,32 @@ impl<'a> Operation<'a> {
             }
         };
         outcome.skipped.extend(chooser.skipped);
+        let (taken, in_doubt) = (outcome.counts.total(), outcome.in_doubt);
+        if ended.is_err() {
+            outcome.left = planned.map(|planned| planned.saturating_sub(taken + in_doubt));
+        }
+        let mut replayed = chooser.replayed;
+        let can_come_back = self.action == Action::Replay && !self.queues.is_unrouted();
+        if ended.is_ok() && can_come_back && taken > 0 {
+            self.look_back(&mut replayed, monitor).await;
+        }
+        outcome.died_again = taken.min(replayed.died_again() as u64);
+        outcome.last_code = replayed.last_code;
         ended
+    }
+
+    /// A failure is only a warning, since the letters have moved.
+    async fn look_back(&self, replayed: &mut Replayed, monitor: &impl Monitor) {
+        tokio::time::sleep(TIME_TO_DIE).await;
+        let look = async {
+            let events = self.selection.events(self.queues)?;
+            replayed.look(self.queues, &events, monitor).await
+        };
+        if let Err(error) = look.await {
+            monitor.notify(&format!(
+                "warning: it is not known whether any has died again: {error}"
+            ));
+        }
     }
 
     /// Says once what it means for an ordered consumer.
@@ -227,6 +269,7 @@ impl<'a> Operation<'a> {
             editor,
             picked,
             skipped: BTreeMap::new(),
+            replayed: Replayed::default(),
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     flags::{PaceFlags, RiskFlags, Target},
-    settle::{Manner, check_none_in_doubt, confirm, details},
+    settle::{Manner, confirm, details},
     terminal::Interrupt,
 };
 use crate::{
@@ -74,8 +74,8 @@ impl Arguments {
         let planned = matched.outcome;
         if self.manner.dry_run || planned.counts.total() == 0 {
             report(&planned)?;
-            check_none_in_doubt(&planned, risk_taken)?;
-            return check_all_matched(&matched.unmatched);
+            check_all_matched(&matched.unmatched)?;
+            return self.manner.check(&planned, risk_taken);
         }
         if !self.manner.yes {
             confirm(&interrupt, &planned, Action::Replay, queues).await?;
@@ -87,7 +87,7 @@ impl Arguments {
         let (outcome, ended) = operation.execute(cluster, &interrupt.progress()).await;
         report(&outcome)?;
         ended?.into_result()?;
-        check_none_in_doubt(&outcome, risk_taken)?;
+        self.manner.check(&outcome, risk_taken)?;
         let seen = |it: &Outcome| it.counts.total() + it.skipped.values().sum::<u64>();
         let gone = seen(&planned).saturating_sub(seen(&outcome));
         ensure!(

@@ -78,7 +78,7 @@ impl Arguments {
             if manner.dry_run || outcome.counts.total() == 0 {
                 manner.report(&outcome, action, queues, &details(&outcome))?;
                 missing.into_result()?;
-                return check_none_in_doubt(&outcome, risk_taken);
+                return manner.check(&outcome, risk_taken);
             }
             missing.into_result()?;
             confirm(&interrupt, &outcome, action, queues).await?;
@@ -89,11 +89,27 @@ impl Arguments {
         let details = is_news.then(|| details(&outcome));
         manner.report(&outcome, action, queues, &details.unwrap_or_default())?;
         ended?.into_result()?;
-        check_none_in_doubt(&outcome, risk_taken)
+        manner.check(&outcome, risk_taken)
     }
 }
 
 impl Manner {
+    /// Fails if letters that the user has named were left, since they may have been sent already, or
+    /// if all were left.
+    pub fn check(&self, outcome: &Outcome, risk_taken: Option<ReplayRisk>) -> Result<()> {
+        let is_left = outcome
+            .skipped
+            .contains_key(&Skip::Risky(ReplayRisk::InDoubt));
+        ensure!(
+            risk_taken.is_none() || !is_left,
+            "an earlier replay may have sent a letter that you named. {CHECK_FIRST}"
+        );
+        match self.dry_run {
+            true => Ok(()),
+            false => outcome.check_any_taken(),
+        }
+    }
+
     pub fn report(
         &self,
         outcome: &Outcome,
@@ -119,6 +135,14 @@ impl Manner {
         if outcome.in_doubt > 0 {
             data["unconfirmed"] = outcome.in_doubt.into();
         }
+        if outcome.died_again > 0 {
+            data["diedAgain"] = outcome.died_again.into();
+        }
+        let mut rest = String::new();
+        if let Some(left) = outcome.left {
+            data["left"] = left.into();
+            rest = format!(", {left} left, {} in doubt", outcome.in_doubt);
+        }
         if let Some(warning) = outcome.resend_warning() {
             data["resent"] = outcome.resent.into();
             output::eprint(warning);
@@ -131,7 +155,7 @@ impl Manner {
         let letters = letters(outcome, queues);
         let mood = if self.dry_run { "would be " } else { "" };
         output::print(&match self.output {
-            Format::Text => format!("{details}{letters} {mood}{}.\n", action.past_tense()),
+            Format::Text => format!("{details}{letters} {mood}{}{rest}.\n", action.past_tense()),
             Format::Json => output::json(&data)?,
             Format::Yaml => output::yaml(&data)?,
         })
@@ -158,18 +182,6 @@ pub async fn confirm(
     interrupt
         .confirm(&format!("{warning}Really {} {what}?", action.verb()))
         .await
-}
-
-/// Fails if letters that the user has named were left, since they may have been sent already.
-pub fn check_none_in_doubt(outcome: &Outcome, risk_taken: Option<ReplayRisk>) -> Result<()> {
-    let is_left = outcome
-        .skipped
-        .contains_key(&Skip::Risky(ReplayRisk::InDoubt));
-    ensure!(
-        risk_taken.is_none() || !is_left,
-        "an earlier replay may have sent a letter that you named. {CHECK_FIRST}"
-    );
-    Ok(())
 }
 
 fn letters(outcome: &Outcome, queues: &DeadQueues) -> String {

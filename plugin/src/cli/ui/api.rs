@@ -23,7 +23,9 @@ use super::{
 use crate::dead::{Action, Choice, Filter, Pace, Plan};
 
 /// The verbs that `--read-only` leaves.
-const READING: [&str; 6] = ["overview", "scan", "job", "cancel", "letters", "letter"];
+const READING: [&str; 7] = [
+    "ping", "overview", "scan", "job", "cancel", "letters", "letter",
+];
 
 #[derive(Deserialize)]
 struct Paging {
@@ -55,10 +57,9 @@ struct Confirmed {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Edited {
-    taken_at: Timestamp,
-    number: usize,
+    key: String,
     body: String,
-    takes_risks: bool,
+    risk_taken: Option<String>,
 }
 
 pub async fn answer(
@@ -78,8 +79,10 @@ pub async fn answer(
 }
 
 fn dispatch(console: Arc<Console>, verb: &str, request: &[u8]) -> Result<Value> {
-    if verb == "overview" {
-        return overview(&console);
+    match verb {
+        "ping" => return Ok(Value::Null),
+        "overview" => return overview(&console),
+        _ => {}
     }
     let consumer = console.consumer(parse(request)?)?;
     Ok(match verb {
@@ -123,6 +126,11 @@ fn overview(console: &Console) -> Result<Value> {
     let resources = report.resources.iter().map(|entry| {
         let mut resource = json!(entry);
         resource["wiring"] = json!(entry.wiring);
+        resource["findings"] = json!(entry.findings(Timestamp::now()));
+        for (index, deleted) in entry.deleted_consumers.iter().enumerate() {
+            resource["deletedConsumers"][index]["findings"] =
+                json!(deleted.findings(&entry.namespace));
+        }
         resource
     });
     let unreadable = report.unreadable.iter().map(ToString::to_string);
@@ -130,7 +138,6 @@ fn overview(console: &Console) -> Result<Value> {
         "context": settings.cluster.context(),
         "namespace": (!settings.all_namespaces).then(|| settings.cluster.namespace()),
         "isReadOnly": settings.is_read_only,
-        "operatorRunning": report.operator_running,
         "resources": Vec::from_iter(resources),
         "unreadable": Vec::from_iter(unreadable),
     }))
@@ -177,9 +184,11 @@ impl Chosen {
 
 impl Edited {
     fn order(self, consumer: &Consumer) -> Result<Order> {
-        let plan = consumer.with_snapshot(self.taken_at, |snapshot| {
-            snapshot.plan_edit(self.number, self.body.into(), self.takes_risks)
-        })?;
+        let snapshot = lock(&consumer.snapshot);
+        let snapshot = snapshot
+            .as_ref()
+            .context("the letters must be scanned again")?;
+        let plan = snapshot.plan_edit(&self.key, self.body.into(), self.risk_taken.as_deref())?;
         Ok(Order {
             kind: Kind::Edit,
             plan,

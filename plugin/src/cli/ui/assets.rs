@@ -12,9 +12,14 @@ type Files = &'static [(&'static str, &'static str)];
 
 const PAGE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/console/index.html"));
 /// The page itself tells them apart.
-const VIEWS: [&str; 3] = ["/", "/flow", "/consumers/{namespace}/{name}"];
+const VIEWS: [&str; 4] = [
+    "/",
+    "/flow",
+    "/consumers/{namespace}/{name}",
+    "/exchanges/{namespace}/{name}",
+];
 const IMAGES: Files = files!["icon.svg"];
-const STYLES: Files = files!["base.css", "parts.css", "views.css"];
+const STYLES: Files = files!["base.css", "parts.css", "views.css", "flow.css"];
 const SCRIPTS: Files = files![
     "api.js",
     "confirm.js",
@@ -22,8 +27,11 @@ const SCRIPTS: Files = files![
     "dom.js",
     "edit.js",
     "estate.js",
+    "exchange.js",
     "flow.js",
     "format.js",
+    "freshness.js",
+    "graph.js",
     "job.js",
     "keyboard.js",
     "letter.js",
@@ -34,6 +42,7 @@ const SCRIPTS: Files = files![
     "parts.js",
     "reasons.js",
     "router.js",
+    "words.js",
 ];
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {

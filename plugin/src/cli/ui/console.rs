@@ -40,6 +40,7 @@ pub struct Console {
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
 pub struct Name {
     namespace: String,
+    /// Or `eventexchange/NAME`, for unrouted events.
     consumer: String,
 }
 
@@ -139,7 +140,7 @@ impl Console {
         self.jobs.spawn_blocking(move || {
             let run = async {
                 let queues =
-                    DeadQueues::connect(&consumer.cluster, &consumer.name, &access).await?;
+                    DeadQueues::connect_to_any(&consumer.cluster, &consumer.name, &access).await?;
                 let result = work(&consumer, &queues, &job).await;
                 queues.close().await;
                 result
@@ -185,7 +186,11 @@ impl Consumer {
     ) -> Result<T> {
         let mut snapshot = lock(&self.snapshot);
         let seen = snapshot.as_mut().filter(|it| it.taken_at() == taken_at);
-        read(seen.context("a newer scan has replaced the letters that you chose from")?)
+        read(
+            seen.context(
+                "a newer scan has replaced the letters that you chose from: choose again",
+            )?,
+        )
     }
 
     async fn settle(&self, queues: &DeadQueues, order: Order, job: &Job) -> Result<()> {
@@ -201,6 +206,13 @@ impl Consumer {
         let (outcome, ended) = operation.execute(&self.cluster, job).await;
         if let Some(snapshot) = &mut *lock(&self.snapshot) {
             snapshot.remove(job.take_settled());
+        }
+        job.account_for(&outcome);
+        // They are other letters now, which the snapshot lacks.
+        if outcome.died_again > 0
+            && let Ok(snapshot) = Snapshot::take(queues, job).await
+        {
+            *lock(&self.snapshot) = Some(snapshot);
         }
         let mut seen = outcome.counts.total();
         for (skip, letters) in &outcome.skipped {
@@ -218,7 +230,9 @@ impl Consumer {
             job.notify(&warning);
         }
         ended?.into_result()?;
+        outcome.check_any_taken()?;
         let gone = plan.counts.total().saturating_sub(seen);
+        job.missed(gone);
         ensure!(
             gone == 0,
             "{} had left the dead queue since the scan: scan again",

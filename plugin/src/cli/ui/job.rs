@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::dead::{Fingerprint, Interrupted, Monitor, Picked};
+use crate::dead::{Fingerprint, Interrupted, Monitor, Outcome, Picked};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,6 +42,12 @@ pub struct State {
     /// How many letters it is to move, and has moved.
     planned: u64,
     settled: u64,
+    /// Of the others, those that may have moved too, and those that were no longer there. The rest
+    /// are left.
+    in_doubt: u64,
+    gone: u64,
+    /// The moved ones that are dead again.
+    died_again: u64,
     notes: Vec<String>,
     error: Option<String>,
 }
@@ -63,6 +69,9 @@ impl Job {
             total: 0,
             planned,
             settled: 0,
+            in_doubt: 0,
+            gone: 0,
+            died_again: 0,
             notes: Vec::new(),
             error: None,
         };
@@ -91,6 +100,17 @@ impl Job {
     /// The letters that it has moved.
     pub fn take_settled(&self) -> Picked {
         std::mem::take(&mut lock(&self.settled))
+    }
+
+    pub fn account_for(&self, outcome: &Outcome) {
+        let mut state = lock(&self.state);
+        state.in_doubt = outcome.in_doubt;
+        state.died_again = outcome.died_again;
+    }
+
+    /// So many of its letters were no longer in their queue.
+    pub fn missed(&self, letters: u64) {
+        lock(&self.state).gone = letters;
     }
 
     pub fn end(&self, result: anyhow::Result<()>) {

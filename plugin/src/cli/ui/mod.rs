@@ -1,4 +1,4 @@
-//! `ui`: serves the console, whose page is in `operator/console/`.
+//! `ui`: serves the console, whose page is in `plugin/console/`.
 //!
 //! | Module | Does |
 //! |---|---|

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use garenne_amqp::letter::ReplayRisk;
 use serde::Deserialize;
@@ -62,13 +62,19 @@ impl Snapshot {
         Ok(plan)
     }
 
-    /// The replay of one letter with another body.
-    pub fn plan_edit(&self, number: usize, body: Bytes, takes_risks: bool) -> Result<Plan> {
-        self.check_unsettled(number)?;
+    /// The replay of one letter with another body. A key holds through scans, so `risk_taken` is the
+    /// risk as the user has read it.
+    pub fn plan_edit(&self, key: &str, body: Bytes, risk_taken: Option<&str>) -> Result<Plan> {
+        let number = self
+            .number_of(key)
+            .context("the letter is no longer dead")?;
         let row = &self.rows[number];
         let mut plan = Plan::default();
         plan.picked.add_edited(row.fingerprint, body);
-        if let Some(risk) = row.risk.filter(|_| takes_risks) {
+        if let Some(risk) = row
+            .risk
+            .filter(|risk| Some(&*risk.to_string()) == risk_taken)
+        {
             plan.picked.take_risk(row.fingerprint, risk);
         }
         self.count(number, &mut plan);

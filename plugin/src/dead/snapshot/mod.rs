@@ -3,6 +3,7 @@
 //! Memory holds about 100 bytes for each letter. Its text lies in a temporary file.
 
 mod choice;
+mod searchable;
 mod store;
 mod view;
 
@@ -17,7 +18,7 @@ pub use choice::{Choice, Plan};
 use garenne_amqp::letter::{DeadLetter, ReplayRisk};
 use garenne_crds::binding::EventBinding;
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use store::{Span, Store};
 pub use view::Filter;
 
@@ -133,7 +134,7 @@ impl Snapshot {
             content,
         } = Details::new(event, letter);
         let labels = letter.labels(event);
-        let about = json!({
+        let mut about = json!({
             "errorMessage": error_message,
             "tenant": labels.tenant_id,
             "key": labels.key,
@@ -141,17 +142,8 @@ impl Snapshot {
             "properties": content.properties,
             "headers": content.headers,
         });
-        let terms = [
-            Some(&*summary.id),
-            Some(&*summary.cause.r#type),
-            summary.cause.code.as_deref(),
-            summary.detail.as_deref(),
-            error_message,
-            labels.tenant_id.as_deref(),
-            labels.key.as_deref(),
-            labels.correlation_id.as_deref(),
-        ];
-        let terms = Vec::from_iter(terms.into_iter().flatten()).join("\n");
+        quote_large_integers(&mut about);
+        let terms = searchable::terms(&summary, &about);
         let mut key = DefaultHasher::new();
         (&summary.id, summary.dead_at, &content.digest).hash(&mut key);
         event.event_type.as_str().hash(&mut key);
@@ -203,5 +195,17 @@ impl Snapshot {
         for row in self.rows.iter_mut().filter(|row| !row.is_settled) {
             row.is_settled = settled.take(row.fingerprint).is_some();
         }
+    }
+}
+
+/// A browser would round them.
+fn quote_large_integers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.as_i128().is_some_and(|it| it.abs() >= 1 << 53) => {
+            *value = number.to_string().into();
+        }
+        Value::Array(items) => items.iter_mut().for_each(quote_large_integers),
+        Value::Object(fields) => fields.values_mut().for_each(quote_large_integers),
+        _ => {}
     }
 }

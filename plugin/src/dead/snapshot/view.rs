@@ -6,11 +6,10 @@ use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use garenne_amqp::letter::ReplayRisk;
 use jiff::Timestamp;
-use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Snapshot;
+use super::{Snapshot, searchable};
 use crate::{dead::record::Cause, text::indent_json};
 
 const PAGE_SIZE: usize = 50;
@@ -21,7 +20,7 @@ const LARGEST_SHOWN: usize = 1 << 20;
 #[derive(Default, Deserialize)]
 #[non_exhaustive]
 pub struct Filter {
-    /// Text in the id, type, code, error, tenant, key, correlation id or body, in any ASCII case.
+    /// Text that the page shows of a letter, in any case.
     pub search: String,
     /// One group.
     pub cause: Option<Cause>,
@@ -72,11 +71,14 @@ pub struct Letter {
     body: Body,
 }
 
+/// A body, for the page to show and to edit.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Body {
+pub struct Body {
     /// JSON is indented.
     text: String,
+    /// Exactly as it is, if it is text and not cut.
+    source: Option<String>,
     bytes: usize,
     is_base64: bool,
     is_cut: bool,
@@ -106,9 +108,7 @@ impl Snapshot {
 
     /// The letter that a page lists with this key, unless it is settled.
     pub fn letter(&mut self, key: &str) -> Result<Option<Letter>> {
-        let key = u64::from_str_radix(key, 16).ok();
-        let mut rows = self.rows.iter();
-        let Some(number) = rows.position(|row| Some(row.key) == key && !row.is_settled) else {
+        let Some(number) = self.number_of(key) else {
             return Ok(None);
         };
         let row = &self.rows[number];
@@ -122,16 +122,18 @@ impl Snapshot {
         }))
     }
 
+    pub(super) fn number_of(&self, key: &str) -> Option<usize> {
+        let key = u64::from_str_radix(key, 16).ok()?;
+        self.rows
+            .iter()
+            .position(|row| row.key == key && !row.is_settled)
+    }
+
     /// The numbers of the unsettled letters that hold this text.
     pub(super) fn search(&mut self, text: &str) -> Result<Vec<usize>> {
-        let text = text.to_ascii_lowercase();
+        let text = searchable::normalize(text);
         if !text.is_empty() && text != self.searched.0 {
-            let finder = Finder::new(&text);
-            let mut has_text = |span| {
-                let mut bytes = self.store.read(span)?;
-                bytes.make_ascii_lowercase();
-                anyhow::Ok(finder.find(&bytes).is_some())
-            };
+            let mut has_text = |span| anyhow::Ok(searchable::holds(&self.store.read(span)?, &text));
             let rows = self.rows.iter();
             let hits = rows.map(|row| Ok(has_text(row.terms)? || has_text(row.body)?));
             self.searched = (text.clone(), hits.collect::<Result<_>>()?);
@@ -179,13 +181,15 @@ impl Snapshot {
 }
 
 impl Body {
-    fn new(bytes: &[u8]) -> Self {
+    /// That of these plain bytes.
+    pub fn new(bytes: &[u8]) -> Self {
         let text = str::from_utf8(bytes).ok();
         Self {
             text: match text {
                 Some(text) => indent_json(&text[..text.floor_char_boundary(LARGEST_SHOWN)]),
                 None => STANDARD.encode(&bytes[..bytes.len().min(LARGEST_SHOWN)]),
             },
+            source: text.filter(|it| it.len() <= LARGEST_SHOWN).map(Into::into),
             bytes: bytes.len(),
             is_base64: text.is_none(),
             is_cut: bytes.len() > LARGEST_SHOWN,

@@ -55,8 +55,16 @@ async fn an_import_sends_a_changed_letter_only_if_it_is_named() {
         run_with_input(&mut command, export.replace("Frnace", "France")).await
     };
     for flags in ["--dry-run", "--yes", "--yes --rate 100/s"] {
-        let said = import(flags).await.success();
-        assert!(said.contains("Skipped 3 of an AtMostOnce type"), "{said}");
+        let ended = import(flags).await;
+        assert!(
+            ended.stdout.contains("Skipped 3 of an AtMostOnce type"),
+            "{ended:?}"
+        );
+        assert_eq!(
+            ended.code,
+            Some(i32::from(flags != "--dry-run")),
+            "{ended:?}"
+        );
     }
     fixture.holds(WORK, 0).await;
 
@@ -86,20 +94,25 @@ async fn the_console_takes_only_the_risks_that_it_has_shown() {
     fixture.fill(DEAD, [payout("a")]).await;
     let console = Console::start(&fixture, "").await;
     let body = String::from_utf8(payout("a").body).unwrap();
-    let edit = async |takes_risks: bool| {
-        let taken_at = console.page("", 1).await["takenAt"].take();
-        let request = json!({"takenAt": taken_at, "number": 0, "takesRisks": takes_risks,
+    let scan = async || {
+        console.run("scan", json!({})).await;
+        let key = console.page("", 1).await["rows"][0]["key"].take();
+        console.call("letter", json!({"key": key})).await
+    };
+    let edit = async |shown: &Value, takes_risk: bool| {
+        let request = json!({"key": shown["key"], "riskTaken": takes_risk.then_some(&shown["risk"]),
                              "body": body.replace("Frnace", "France")});
         console.run("edit", request).await["settled"].take()
     };
-    console.run("scan", json!({})).await;
-    assert_eq!(edit(false).await, 0);
+    let shown = scan().await;
+    assert_eq!(edit(&shown, false).await, 0);
     take_and_die(&fixture).await;
-    assert_eq!(edit(true).await, 0);
+    assert_eq!(edit(&shown, true).await, 0);
+    let in_doubt = scan().await;
+    assert_eq!(edit(&shown, true).await, 0, "another tab has scanned");
     fixture.holds(WORK, 0).await;
 
-    console.run("scan", json!({})).await;
-    assert_eq!(edit(true).await, 1);
+    assert_eq!(edit(&in_doubt, true).await, 1);
     take_runnable(&fixture).await;
 }
 

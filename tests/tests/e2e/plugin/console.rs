@@ -1,21 +1,21 @@
-//! `ui`: the console in a real browser, and its server alone.
+//! `ui`: the console's server alone.
 
-use std::time::Duration;
+use std::{process::Command, time::Duration};
 
-use garenne_tests::{Process, eventually, eventually_eq, http, node, root, within};
+use garenne_tests::{Process, eventually, http, within};
 use nix::sys::signal::Signal;
 use reqwest::{RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::fixture::{DEAD, Fixture, Letter, PLACED, WORK, header, numbered, parsed};
+use super::fixture::{DEAD, Fixture, Letter, WORK, numbered, parsed};
 
 /// For a browser's whole visit, or a scan of very many letters, on a loaded machine.
-const LONG: Duration = Duration::from_secs(500);
+pub const LONG: Duration = Duration::from_secs(500);
 
 /// A running `kubectl garenne ui`, called as its page would about `billing`.
 pub struct Console {
     pub process: Process,
-    url: String,
+    pub url: String,
     origin: String,
     token: String,
     namespace: String,
@@ -23,7 +23,11 @@ pub struct Console {
 
 impl Console {
     pub async fn start(fixture: &Fixture, flags: &str) -> Self {
-        let process = Process::spawn(&mut fixture.command(&format!("ui {flags}")));
+        Self::spawn(fixture, &mut fixture.command(&format!("ui {flags}"))).await
+    }
+
+    pub async fn spawn(fixture: &Fixture, command: &mut Command) -> Self {
+        let process = Process::spawn(command);
         let url = process.wait_for_line("#token=").await;
         let (origin, token) = url.split_once("/#token=").unwrap();
         Self {
@@ -78,70 +82,6 @@ impl Console {
         json!({"takenAt": page["takenAt"], "action": action, "takesRisks": false,
                "choice": {"filter": {"search": ""}}, "count": page["total"]})
     }
-}
-
-async fn status_says_dead(fixture: &Fixture, dead: usize) {
-    let get =
-        async || fixture.namespace.get("EventConsumer", "billing").await["status"]["dead"].take();
-    eventually_eq("DEAD", json!(dead), get).await;
-}
-
-#[tokio::test]
-async fn an_incident_is_settled_in_a_browser() {
-    let fixture = Fixture::new(json!({})).await;
-    fixture
-        .add_consumer("audit", json!({"events": [{"type": "order.*"}]}))
-        .await;
-    let spec = json!({"exchangeRef": {"name": "events"}, "events": [{"type": PLACED}]});
-    fixture
-        .namespace
-        .apply_spec("EventPublisher", "shop", spec)
-        .await;
-    let markup = "<img src=x onerror=alert(1)>\u{202e}&amp;";
-    let of_markup = Letter::event(markup, json!({"payload": markup}))
-        .with("x-error-code", markup)
-        .with(markup, markup);
-    let misspelt = json!({"payload": {"country": "Frnace", "account": 12345678901234567891_u64}});
-    let misspelt = Letter::event("misspelt", misspelt)
-        .with("x-error-code", "UNKNOWN_COUNTRY")
-        .with("x-dead-reason", "result-undelivered");
-    let poison = ["poison-a", "poison-b"].map(|id| {
-        let letter = Letter::new(id).with("x-dead-reason", "poison");
-        letter.with("x-error-code", "POISON_MESSAGE")
-    });
-    let letters = numbered(120).chain([of_markup, misspelt]).chain(poison);
-    fixture.fill(DEAD, letters).await;
-    status_says_dead(&fixture, 124).await;
-
-    let console = Console::start(&fixture, "").await;
-    let read_only = Console::start(&fixture, "--read-only").await;
-    let script = root().join("tests/browser/console.ts");
-    let browser = Process::spawn(
-        node()
-            .arg(script)
-            .args([&console.url, &read_only.url, markup]),
-    );
-    browser
-        .wait_within(LONG, "it ends", async || !browser.is_running())
-        .await;
-    browser.wait().await.success();
-
-    let sent = fixture.vhost.drain(WORK).await;
-    let (edited, replayed) = sent.split_first().unwrap();
-    let body = String::from_utf8_lossy(&edited.data);
-    assert!(
-        body.contains("France") && body.contains("12345678901234567891"),
-        "{body}"
-    );
-    assert_eq!(header(edited, "x-edited-by").unwrap(), "admin");
-    let id =
-        |it: &lapin::message::Delivery| it.properties.message_id().clone().unwrap().to_string();
-    let mut ids = Vec::from_iter(replayed.iter().map(|it| id(it).parse::<usize>().unwrap()));
-    ids.sort_unstable();
-    assert_eq!(ids, Vec::from_iter(0..120));
-    assert_eq!(fixture.drain(DEAD).await, [markup]);
-    let note = "admin purged 2 dead letters, selected in the console";
-    assert!(fixture.events().await.iter().any(|(_, said)| said == note));
 }
 
 #[tokio::test]
@@ -199,7 +139,7 @@ async fn only_this_runs_own_page_is_answered() {
     fixture.fill(DEAD, numbered(2)).await;
     other_run.run("scan", json!({})).await;
     let purge = other_run.on_all("purge").await;
-    let edit = json!({"takenAt": purge["takenAt"], "number": 0, "body": "{}", "takesRisks": false});
+    let edit = json!({"key": other_run.page("", 1).await["rows"][0]["key"], "body": "{}"});
     for (verb, more) in [("settle", purge), ("edit", edit)] {
         let refusal = (StatusCode::FORBIDDEN, "this console is read-only".into());
         assert_eq!(other_run.try_call(verb, more).await, refusal);

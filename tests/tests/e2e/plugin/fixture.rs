@@ -222,6 +222,18 @@ impl Fixture {
         parsed(&self.run(&format!("{line} -o json")).await.success())
     }
 
+    /// The report of a replay that must fail, as it is in vain for this reason.
+    pub async fn in_vain(&self, line: &str, why: &str) -> Value {
+        let ended = self.run(&format!("{line} -o json")).await;
+        let report = parsed(&ended.stdout);
+        let said = ended.failure();
+        assert!(
+            said.contains("the replay was in vain") && said.contains(why),
+            "{said}"
+        );
+        report
+    }
+
     /// The ids that `dead list billing` shows with these flags.
     pub async fn listed(&self, flags: &str) -> Vec<String> {
         let listing = self.json(&format!("dead list billing {flags}")).await;
@@ -276,21 +288,31 @@ impl Fixture {
     }
 
     /// The kubeconfig of a ServiceAccount that has these RBAC rules in the namespace, and no
-    /// others.
+    /// others. As with the chart, it may read the Lease of the fixture's operator.
     pub async fn account(&self, name: &str, rules: Value) -> NamedTempFile {
         let rbac = "rbac.authorization.k8s.io/v1";
         let namespace = self.namespace.name();
-        let items = json!([
-            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}},
-            {"apiVersion": rbac, "kind": "Role", "metadata": {"name": name}, "rules": rules},
-            {"apiVersion": rbac, "kind": "RoleBinding", "metadata": {"name": name},
-             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
-             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}]},
-        ]);
-        self.namespace
-            .apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
-            .await;
+        let grant = |metadata: Value, rules: Value| {
+            let role_ref = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": metadata["name"]});
+            let subject = json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
+            [
+                json!({"apiVersion": rbac, "kind": "Role", "metadata": metadata, "rules": rules}),
+                json!({"apiVersion": rbac, "kind": "RoleBinding", "metadata": metadata,
+                       "roleRef": role_ref, "subjects": [subject]}),
+            ]
+        };
+        let here = json!({"name": name, "namespace": namespace});
+        let there =
+            json!({"name": format!("{namespace}-{name}"), "namespace": Operator::NAMESPACE});
+        let lease = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"],
+                            "resourceNames": [namespace], "verbs": ["get"]}]);
+        let mut items =
+            vec![json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": here})];
+        items.extend(grant(here, rules));
+        items.extend(grant(there, lease));
         let cluster = self.namespace.cluster();
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+        cluster.apply(&list.to_string()).await.success();
         let file = NamedTempFile::new().unwrap();
         std::fs::write(
             &file,

@@ -3,12 +3,13 @@
 mod access;
 mod at_most_once;
 mod blocks;
+mod browser;
 mod causes;
 mod concurrent;
 mod console;
 mod edit;
 mod finding;
-mod fixture;
+pub mod fixture;
 mod look;
 mod oidc;
 mod ordered;

@@ -100,7 +100,9 @@ async fn a_block_is_listed_but_never_replayed_and_a_skip_makes_it_a_letter() {
     );
     assert_eq!(runs.reaches(2).await, ["bad", "next"]);
     assert_eq!(fixture.listed("--reason skipped").await, ["bad"]);
-    let replayed = fixture.json("dead replay billing --yes").await;
+    let replayed = fixture
+        .in_vain("dead replay billing --yes", "skipped")
+        .await;
     assert_eq!(replayed["skipped"], json!({"listedInSkip": 1}));
     fixture.holds(BURIED, 1).await;
 }

@@ -225,10 +225,25 @@ async fn a_replay_ends_although_its_letters_die_again_at_once() {
             delivery.reject(Default::default()).await.ok();
         }
     });
+    // On a busy machine, some are still on their way when it looks.
+    let ended = fixture.run("dead replay billing --yes -o json").await;
+    let report = super::fixture::parsed(&ended.stdout);
+    assert_eq!(report["total"], 1_200);
     assert_eq!(
-        fixture.json("dead replay billing --yes").await["total"],
-        1_200
+        ended.code == Some(0),
+        report["diedAgain"] != 1_200,
+        "{ended:?}"
     );
+    assert!(ended.stderr.contains("died again"), "{ended:?}");
+    fixture.holds(DEAD, 1_200).await;
+
+    let report = fixture
+        .in_vain(
+            "dead replay billing --limit 2 --yes",
+            "2 replayed letters died again",
+        )
+        .await;
+    assert_eq!([&report["total"], &report["diedAgain"]], [2, 2]);
     fixture.holds(DEAD, 1_200).await;
 }
 

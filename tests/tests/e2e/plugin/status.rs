@@ -25,6 +25,9 @@ async fn status_shows_each_types_counts_and_why_something_is_not_ready() {
             "EventConsumer {namespace}/billing has 3 dead letters: kubectl garenne dead \
              list billing -n {namespace}"
         ),
+        &format!(
+            "EventConsumer {namespace}/billing has no pod: nothing takes order.placed, order.paid"
+        ),
     ];
     eventually_eq("the status", expected, async || {
         squeezed(&fixture.run("status billing").await.success())
@@ -84,6 +87,7 @@ async fn status_shows_an_ordered_consumers_totals_its_block_and_the_letters_that
         "",
         &format!("{resource} is blocked: an event holds back its key: {command}"),
         &format!("{resource} has 2 dead letters: {command}"),
+        &format!("{resource} has no pod: nothing takes order.placed"),
     ];
     eventually_eq("the status", expected, async || {
         // Notices expire, so a pod repeats them too.

@@ -171,9 +171,15 @@ async fn a_replay_reaches_every_consumer_unmarked_and_leaves_what_has_no_taker()
     assert_eq!(kept.resends(WORK).await, (vec![], 599));
     fixture.holds("audit.order.placed", 600).await;
     let mut again = fixture.command("dead replay evx/events --limit 2 --rate 50/s");
+    let ended = run_with_input(&mut again, "y\n").await;
     assert_eq!(
-        run_with_input(&mut again, "y\n").await.success(),
+        ended.stdout,
         "Skipped 2 that no consumer takes yet.\n0 unrouted events replayed.\n"
+    );
+    assert!(
+        ended
+            .failure()
+            .contains("every selected letter was skipped")
     );
 
     let late = json!({"events": [{"type": UNHEARD}]});
@@ -205,7 +211,10 @@ async fn nothing_but_its_routing_key_says_where_an_event_goes() {
     kept.keep(UNHEARD, [forged]).await;
 
     for _ in 0..2 {
-        assert_eq!(kept.replay("").await["skipped"], json!({"noTaker": 1}));
+        let replay = kept
+            .fixture
+            .in_vain("dead replay evx/events --yes", "skipped");
+        assert_eq!(replay.await["skipped"], json!({"noTaker": 1}));
     }
     kept.fixture.holds(WORK, 0).await;
     let shown = kept.fixture.json("dead show evx/events forged").await;

@@ -1,42 +1,27 @@
-// Settles an incident in Chromium. `plugin/console.rs` sets it up, and then checks the queues.
-// With SCREENSHOTS=folder it saves a picture of each step.
+// Settles an incident.
 
 import assert from 'node:assert/strict';
-import { existsSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
-import { chromium, type Locator } from 'playwright-core';
+import {
+  assertFitsWindow,
+  click,
+  complaints,
+  consumer,
+  context,
+  dialog,
+  group,
+  main,
+  page,
+  panel,
+  rows,
+  run,
+  sees,
+} from './browser.ts';
 
 const [url, readOnlyUrl, markup] = process.argv.slice(2);
 const shownMarkup = markup.replace('\u202e', '\\u{202e}');
+const boxes = () => page.locator('.node .row-link');
 
-const browser = await chromium.launch({ executablePath: findChromium() });
-const context = await browser.newContext({ viewport: { width: 1360, height: 860 } });
-context.setDefaultTimeout(90_000);
-const page = await context.newPage();
-const complaints: string[] = [];
-page.on('pageerror', (error) => complaints.push(error.message));
-page.on('dialog', (dialog) => complaints.push(`a script opened a ${dialog.type()}`));
-page.on('console', (message) => {
-  if (message.type() === 'error' && !message.text().includes('401')) {
-    complaints.push(message.text());
-  }
-});
-page.on('request', (request) => {
-  if (new URL(request.url()).hostname !== '127.0.0.1') {
-    complaints.push(`it loads ${request.url()}`);
-  }
-});
-
-const dialog = page.getByRole('dialog');
-const panel = page.getByRole('complementary');
-const rows = (table: string) => page.getByRole('table', { name: table }).locator('tbody tr');
-const group = (code: string) => rows('Groups').filter({ hasText: code });
-const click = (where: Locator, name: string | RegExp) =>
-  where.getByRole('button', { name, exact: true }).click();
-const sees = (text: string | RegExp, where = page.locator('body')) =>
-  where.getByText(text).first().waitFor();
-
-const steps = {
+await run({
   async 'without the token it says how to get in'() {
     await page.goto(new URL(url).origin);
     await sees('Open the address that kubectl garenne ui printed');
@@ -46,7 +31,7 @@ const steps = {
     await page.goto(readOnlyUrl);
     await sees('Read-only');
     await page.getByRole('link', { name: 'billing' }).click();
-    await click(page.locator('main'), 'Scan');
+    await click(main, 'Scan');
     await rows('Letters').first().getByRole('link').click();
     await sees('History', panel);
     assert.equal(await page.getByRole('button', { name: /Replay|Purge|Edit/ }).count(), 0);
@@ -63,15 +48,42 @@ const steps = {
     assert.equal(new URL(page.url()).hash, '');
   },
 
+  async 'the filter finds a type behind a wildcard, in spite of a space'() {
+    await page.getByRole('searchbox').fill('order.refunded ');
+    await consumer('billing').waitFor({ state: 'detached' });
+    await sees('Healthy', consumer('audit'));
+    await page.keyboard.press('Enter');
+  },
+
   async 'the flow joins a publisher to each consumer of its type'() {
     await page.keyboard.press('f');
-    await sees('124', page.getByRole('link', { name: /billing/ }));
+    await sees('124 dead', page.locator('.node.consumer', { hasText: 'billing' }));
+    await page.locator('.edge').first().waitFor({ state: 'attached' });
     assert.equal(await page.locator('.edge').count(), 3);
     assert.equal(await page.locator('.edge.to-dead').count(), 1);
   },
 
+  async 'the keyboard pins a box with its neighbours'() {
+    for (const key of ['l', 'l', 'l', 'j', 'k', 'Enter']) {
+      await page.keyboard.press(key);
+    }
+    await sees('Unpin');
+    assert.deepEqual(await boxes().allInnerTexts(), ['shop', 'order.placed', 'audit']);
+    await page.keyboard.press('Escape');
+    await boxes().getByText('billing').waitFor();
+  },
+
+  async 'a search of the flow leaves what it names, also in a narrow window'() {
+    await page.setViewportSize({ width: 400, height: 860 });
+    await page.getByRole('searchbox').fill('BILL');
+    await boxes().getByText('audit').waitFor({ state: 'detached' });
+    assert.deepEqual(await boxes().allInnerTexts(), ['shop', 'order.placed', 'billing']);
+    await assertFitsWindow();
+  },
+
   async 'nothing is scanned unasked'() {
-    await page.getByRole('link', { name: /billing/ }).click();
+    await page.setViewportSize({ width: 1360, height: 860 });
+    await page.getByRole('link', { name: 'Open billing' }).click();
     await sees('124 dead letters');
     assert.equal(await rows('Letters').count(), 0);
   },
@@ -105,6 +117,16 @@ const steps = {
     await panel.waitFor({ state: 'detached' });
     await page.getByRole('link', { name: 'All groups' }).click();
     await sees('1–50 of 124');
+    for (const [search, range] of [
+      ['result-undelivered ', '1–1 of 1'],
+      ['billing-0', '1–50 of 124'],
+      ['MÜLLER', '1–1 of 1'],
+      ['poison', '1–2 of 2'],
+    ]) {
+      await page.getByRole('searchbox').fill(search);
+      await sees(range);
+    }
+    await page.keyboard.press('Enter');
     await page.keyboard.press('/');
     await page.keyboard.type('fRNACE');
     await sees('1–1 of 1');
@@ -177,7 +199,7 @@ const steps = {
     await page.keyboard.press('t');
     assert.notEqual(await background(), light);
     await page.setViewportSize({ width: 400, height: 860 });
-    assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+    await assertFitsWindow();
   },
 
   async 'the rest is replayed at once'() {
@@ -192,26 +214,4 @@ const steps = {
     await context.setOffline(true);
     await sees('The plugin does not answer');
   },
-};
-
-try {
-  for (const [index, [name, step]] of Object.entries(steps).entries()) {
-    console.log(name);
-    await step();
-    if (process.env.SCREENSHOTS) {
-      await page.screenshot({ path: join(process.env.SCREENSHOTS, `${index}.png`) });
-    }
-  }
-} catch (error) {
-  console.log(await page.locator('body').innerText(), complaints);
-  throw error;
-} finally {
-  await browser.close();
-}
-
-function findChromium(): string {
-  const folders = (process.env.PATH ?? '').split(delimiter);
-  const found = process.env.CHROMIUM ?? folders.map((it) => join(it, 'chromium')).find(existsSync);
-  assert(found, 'install chromium, or name it or Chrome in CHROMIUM');
-  return found;
-}
+});

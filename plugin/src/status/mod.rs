@@ -1,22 +1,23 @@
 //! The counts and conditions of resources, and whether an operator keeps them current.
 
-use std::collections::BTreeMap;
+mod deleted;
+mod findings;
+mod freshness;
 
 use anyhow::Result;
 use garenne_crds::{
     EventConsumer, EventExchange, EventPublisher, ExchangeRef,
-    status::{BrokerStatus, Counts, EventStatus, Progress, Warning},
-    topology::{Role, role_of},
+    status::{Backlog, BrokerStatus, Counts, EventStatus, Progress, Warning},
 };
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, Resource, ResourceExt, api::ListParams, core::DeserializeGuard};
+use kube::{Resource, ResourceExt, core::DeserializeGuard};
 use serde::Serialize;
 
-use crate::cluster::{Cluster, Kind, request};
-
-/// How far this machine's clock may be ahead of the operator's before a held Lease looks expired.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(15);
+pub use self::{
+    deleted::DeletedConsumer,
+    findings::{Finding, Severity},
+    freshness::Freshness,
+};
+use crate::cluster::{Cluster, Kind};
 
 /// Which resources to report on.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +35,7 @@ pub enum Scope<'a> {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Report {
-    /// Absent if the Leases may not be read.
+    /// Whether operators keep all of these current. Absent if a Lease may not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator_running: Option<bool>,
     /// Consumers, then exchanges, then publishers.
@@ -60,6 +61,9 @@ pub struct Entry {
     pub reason: String,
     /// The message of its Ready condition.
     pub message: String,
+    /// Whether its operator keeps all this current.
+    #[serde(flatten)]
+    pub freshness: Freshness,
     /// Whether it is a suspended consumer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub suspended: bool,
@@ -72,6 +76,9 @@ pub struct Entry {
     /// A consumer's totals.
     #[serde(flatten)]
     pub counts: Counts,
+    /// How the events that wait are moving.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog: Option<Backlog>,
     /// A consumer's types, with those that the operator has not seen yet.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<EventStatus>,
@@ -93,6 +100,9 @@ pub struct Entry {
     /// Whether it is a consumer with a binding Secret.
     #[serde(skip)]
     pub has_queues: bool,
+    /// That of its operator, as `namespace/name`.
+    #[serde(skip)]
+    lease: Option<String>,
 }
 
 /// What ties a consumer or a publisher to others.
@@ -112,57 +122,6 @@ impl Wiring {
             exchange: format!("{namespace}/{}", exchange.name),
             publishes: publishes.collect(),
         }
-    }
-}
-
-/// The queues that a consumer has left behind.
-#[derive(Serialize)]
-#[non_exhaustive]
-pub struct DeletedConsumer {
-    /// Its consumer name.
-    pub name: String,
-    /// The types that have a dead queue. With `ordering` that is `*`.
-    pub types: Vec<String>,
-    /// Whether it had `ordering`.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub ordered: bool,
-    /// The letters in those, if that is known.
-    pub dead: Option<u64>,
-    /// The events in its work and retry queues, if that is known.
-    pub waiting: Option<u64>,
-    /// The end of its grace period, while its queues still get events.
-    #[serde(rename = "boundUntil", skip_serializing_if = "Option::is_none")]
-    pub bound_until: Option<Timestamp>,
-}
-
-impl DeletedConsumer {
-    pub(crate) fn of(exchange: &EventExchange) -> Vec<Self> {
-        let mut by_name = BTreeMap::new();
-        for orphan in exchange.status.iter().flat_map(|status| &status.orphans) {
-            let Some((name, entry, role)) = role_of(&orphan.queue) else {
-                continue;
-            };
-            let ordered = entry.is_none();
-            let deleted = by_name
-                .entry((name.clone(), ordered))
-                .or_insert_with(|| Self {
-                    name: name.to_string(),
-                    types: Vec::new(),
-                    ordered,
-                    dead: Some(0),
-                    waiting: Some(0),
-                    bound_until: orphan.bound_until.as_ref().map(|time| time.0),
-                });
-            let total = match role {
-                Role::Dead => {
-                    deleted.types.push(entry.as_deref().unwrap_or("*").into());
-                    &mut deleted.dead
-                }
-                _ => &mut deleted.waiting,
-            };
-            *total = total.zip(orphan.messages).map(|(sum, more)| sum + more);
-        }
-        by_name.into_values().collect()
     }
 }
 
@@ -187,16 +146,16 @@ impl Report {
                 }
             }
         }
-        report.operator_running = operator_running(cluster).await;
+        report.operator_running = freshness::check(cluster, &mut report.resources).await;
         Ok(report)
     }
 
     /// The namespace and name of each consumer, deleted or not, that may have dead letters or a
     /// block.
     pub fn with_dead_letters(&self) -> Vec<(&str, &str)> {
-        let may_have = |dead| dead != Some(0) || self.operator_running == Some(false);
         let mut found = Vec::new();
         for entry in &self.resources {
+            let may_have = |dead| dead != Some(0) || entry.freshness != Freshness::Current;
             let may_be_blocked = entry.ordered && entry.blocked != Some(false);
             if entry.has_queues && (may_have(entry.counts.dead) || may_be_blocked) {
                 found.push((&*entry.namespace, &*entry.name));
@@ -253,6 +212,9 @@ impl Entry {
                     &ready.message
                 })
                 .into(),
+            freshness: Freshness::Unknown,
+            lease: progress.and_then(|progress| progress.lease.clone()),
+            backlog: None,
             suspended: false,
             ordered: false,
             blocked: None,
@@ -279,6 +241,7 @@ impl Entry {
                 unseen.event_type = wanted.event_type.to_string();
                 unseen.delivery = wanted.delivery;
                 unseen.format = wanted.format;
+                unseen.settings.suspend = wanted.suspend;
                 events.push(unseen);
             }
         }
@@ -296,6 +259,7 @@ impl Entry {
             wiring: Wiring::new(&home, &consumer.spec.exchange_ref, results),
             has_queues: status.binding.is_some(),
             counts: status.counts,
+            backlog: status.backlog,
             events,
             warnings: status.warnings,
             ..Self::new(consumer, Some(&status.progress))
@@ -320,53 +284,5 @@ impl Entry {
             wiring: Wiring::new(&home, &publisher.spec.exchange_ref, types),
             ..Self::new(publisher, publisher.status.as_ref().map(|it| &it.progress))
         }
-    }
-}
-
-async fn operator_running(cluster: &Cluster) -> Option<bool> {
-    let ours = ListParams::default().labels("app.kubernetes.io/name=garenne-operator");
-    let leases = request(
-        "list Leases",
-        Api::<Lease>::all(cluster.client.clone()).list(&ours),
-    )
-    .await
-    .ok()?;
-    Some(leases.iter().any(|lease| is_held(lease, Timestamp::now())))
-}
-
-fn is_held(lease: &Lease, now: Timestamp) -> bool {
-    lease.spec.as_ref().is_some_and(|spec| {
-        let term =
-            SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into()) + CLOCK_SKEW;
-        spec.holder_identity
-            .as_ref()
-            .is_some_and(|holder| !holder.is_empty())
-            && spec
-                .renew_time
-                .as_ref()
-                .is_some_and(|renewed| now.duration_since(renewed.0) < term)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn an_operator_runs_only_while_it_holds_and_renews_its_lease() {
-        let held = |holder: Option<&str>, now: &str| {
-            let renewed = "2026-01-01T00:00:00.000000Z";
-            let spec =
-                json!({"holderIdentity": holder, "renewTime": renewed, "leaseDurationSeconds": 15});
-            is_held(
-                &serde_json::from_value(json!({"spec": spec})).unwrap(),
-                now.parse().unwrap(),
-            )
-        };
-        assert!(held(Some("pod"), "2026-01-01T00:00:20Z"));
-        assert!(!held(Some("pod"), "2026-01-01T00:00:31Z"));
-        assert!(!held(None, "2026-01-01T00:00:01Z"));
     }
 }
