@@ -102,6 +102,123 @@ tests:
                 The deleted consumer billing has 11 placed pending.
                 Apply it again, or run: kubectl garenne orphans delete billing -n platform
 
+  - name: a stuck backlog alerts through a change of leader, unless another alert names its cause
+    interval: 30s
+    input_series:
+      - series: garenne_resource_warning{pod="a", kind="EventConsumer", namespace="shop", name="hung", reason="BacklogStuck"}
+        values: 1x3 stale
+      - series: garenne_resource_warning{pod="b", kind="EventConsumer", namespace="shop", name="hung", reason="BacklogStuck"}
+        values: _x5 1x10 stale
+      - series: garenne_queue_messages{namespace="shop", name="hung", type="placed", role="work"}
+        values: 7x20
+      - series: garenne_queue_consumers{namespace="shop", name="hung", type="placed"}
+        values: 2x20
+      - series: garenne_queue_messages{namespace="shop", name="hung", type="idle", role="work"}
+        values: 0+0x20
+      - series: garenne_queue_consumers{namespace="shop", name="hung", type="idle"}
+        values: 0+0x20
+      - series: garenne_resource_warning{pod="a", kind="EventConsumer", namespace="shop", name="podless", reason="BacklogStuck"}
+        values: 1x20
+      - series: garenne_queue_messages{namespace="shop", name="podless", type="placed", role="work"}
+        values: 7x20
+      - series: garenne_queue_consumers{namespace="shop", name="podless", type="placed"}
+        values: 0+0x20
+      - series: garenne_resource_warning{pod="a", kind="EventConsumer", namespace="shop", name="ledger", reason="BacklogStuck"}
+        values: 1x20
+      - series: garenne_consumer_blocked{namespace="shop", name="ledger"}
+        values: 1x20
+      - series: garenne_resource_warning{pod="a", kind="EventConsumer", namespace="shop", name="brief", reason="BacklogStuck"}
+        values: 1 1 stale
+    alert_rule_test:
+      - {eval_time: 2m, alertname: GarenneBacklogStuck}
+      - eval_time: 3m
+        alertname: GarenneBacklogStuck
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, name: hung}
+            exp_annotations:
+              summary: Events wait, and their pods settle none.
+              description: >-
+                EventConsumer shop/hung has pods that hang or are paused. Run: kubectl garenne status hung -n shop
+      - {eval_time: 9m, alertname: GarenneMessagesAtRisk}
+      - {eval_time: 10m, alertname: GarenneBacklogStuck}
+
+  - name: a backlog that keeps growing alerts, but no burst, no small one, and none that is suspended, stuck or unread
+    interval: 1m
+    input_series:
+      - series: garenne_queue_messages{namespace="shop", name="slow", type="placed", role="work"}
+        values: 100+50x30
+      - series: garenne_queue_consumers{namespace="shop", name="slow", type="placed"}
+        values: 2x30
+      - series: garenne_queue_messages{namespace="shop", name="burst", type="placed", role="work"}
+        values: 0 0 9000-100x28
+      - series: garenne_queue_messages{namespace="shop", name="flat", type="placed", role="work"}
+        values: 500x30
+      - series: garenne_queue_messages{namespace="shop", name="small", type="placed", role="work"}
+        values: 1+3x30
+      - series: garenne_queue_messages{namespace="shop", name="resting", type="placed", role="work"}
+        values: 100+50x30
+      - series: garenne_queue_suspended{namespace="shop", name="resting", type="placed"}
+        values: 1x30
+      - series: garenne_queue_messages{namespace="shop", name="hung", type="placed", role="work"}
+        values: 100+50x30
+      - series: garenne_resource_warning{pod="a", kind="EventConsumer", namespace="shop", name="hung", reason="BacklogStuck"}
+        values: 1x30
+      - series: garenne_queue_messages{namespace="shop", name="podless", type="placed", role="work"}
+        values: 100+50x30
+      - series: garenne_queue_consumers{namespace="shop", name="podless", type="placed"}
+        values: 0+0x30
+    alert_rule_test:
+      - {eval_time: 15m, alertname: GarenneBacklogGrowing}
+      - eval_time: 20m
+        alertname: GarenneBacklogGrowing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, name: slow, type: placed}
+            exp_annotations:
+              summary: Events arrive faster than they are handled.
+              description: >-
+                EventConsumer shop/slow has 1100 placed pending, and the number grows.
+                Run: kubectl garenne status slow -n shop
+
+  - name: a partition that stays full alerts, through a handover, and one that empties does not
+    interval: 30s
+    input_series:
+      - series: garenne_partition_full{pod="a", namespace="bank", consumer="ledger", partition="2"}
+        values: 1x4 0+0x20
+      - series: garenne_partition_full{pod="b", namespace="bank", consumer="ledger", partition="2"}
+        values: 0+0x5 1x10 0+0x8
+      - series: garenne_partition_full{pod="a", namespace="bank", consumer="ledger", partition="0"}
+        values: 1x4 0+0x20
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GarennePartitionFull}
+      - eval_time: 6m
+        alertname: GarennePartitionFull
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: bank, consumer: ledger, partition: "2"}
+            exp_annotations:
+              summary: The events of some keys hold up all others.
+              description: >-
+                Partition 2 of the consumer ledger is full of events that wait for an earlier one.
+                Run: kubectl garenne dead list ledger -n bank
+      - {eval_time: 11m, alertname: GarennePartitionFull}
+
+  - name: unrouted events alert until they are settled
+    interval: 1m
+    input_series:
+      - series: garenne_unrouted_messages{namespace="platform", name="events"}
+        values: 0 37x3 0+0x5
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GarenneUnroutedEvents}
+      - eval_time: 1m
+        alertname: GarenneUnroutedEvents
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: platform, name: events}
+            exp_annotations:
+              summary: No queue took some events, which are kept for 7 days.
+              description: >-
+                EventExchange platform/events keeps 37 unrouted.
+                Run: kubectl garenne dead list eventexchange/events -n platform
+      - {eval_time: 8m, alertname: GarenneUnroutedEvents}
+
   - name: retries alert when they stay, but not when they are few, brief or draining
     interval: 1m
     input_series:

@@ -49,6 +49,62 @@ groups:
             {{ $labels.consumer }} has {{ $value }} {{ $labels.type }} pending. Apply it again, or
             run: kubectl garenne orphans delete {{ $labels.consumer }} -n {{ $labels.namespace }}{{ end }}
 
+      - alert: GarenneBacklogStuck
+        # The operator has waited for handlerTimeout already. A block and a missing pod have alerts of their own.
+        expr: |
+          max by (namespace, name) (max_over_time(garenne_resource_warning{reason="BacklogStuck"}[1m])) == 1
+          unless on (namespace, name) garenne_consumer_blocked == 1
+          unless on (namespace, name) (
+            garenne_queue_messages{role="work"} > 0 and on (namespace, name, type) garenne_queue_consumers == 0
+          )
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: Events wait, and their pods settle none.
+          description: >-
+            EventConsumer {{ $labels.namespace }}/{{ $labels.name }} has pods that hang or are paused.
+            Run: kubectl garenne status {{ $labels.name }} -n {{ $labels.namespace }}
+
+      - alert: GarenneBacklogGrowing
+        # After a burst, the slope is positive for less than its window.
+        expr: |
+          max by (namespace, name, type) (max_over_time(garenne_queue_messages{role="work"}[1m])) >= 100
+          and max by (namespace, name, type) (deriv(garenne_queue_messages{role="work"}[10m])) > 0
+          unless on (namespace, name, type) garenne_queue_consumers == 0
+          unless on (namespace, name, type) garenne_queue_suspended
+          unless on (namespace, name) garenne_resource_warning{reason="BacklogStuck"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Events arrive faster than they are handled.
+          description: >-
+            EventConsumer {{ $labels.namespace }}/{{ $labels.name }} has {{ $value }} {{ $labels.type }} pending, and
+            the number grows. Run: kubectl garenne status {{ $labels.name }} -n {{ $labels.namespace }}
+
+      - alert: GarennePartitionFull
+        # From the applications' own metrics. The window bridges a partition's move to another pod.
+        expr: max by (namespace, consumer, partition) (max_over_time(garenne_partition_full[1m])) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The events of some keys hold up all others.
+          description: >-
+            Partition {{ $labels.partition }} of the consumer {{ $labels.consumer }} is full of events that wait for an
+            earlier one. Run: kubectl garenne dead list {{ $labels.consumer }}{{ with $labels.namespace }} -n {{ . }}{{ end }}
+
+      - alert: GarenneUnroutedEvents
+        expr: max by (namespace, name) (max_over_time(garenne_unrouted_messages[2m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: No queue took some events, which are kept for 7 days.
+          description: >-
+            EventExchange {{ $labels.namespace }}/{{ $labels.name }} keeps {{ $value }} unrouted.
+            Run: kubectl garenne dead list eventexchange/{{ $labels.name }} -n {{ $labels.namespace }}
+
       - alert: GarenneRetryPlateau
         # A depth that halves in ten minutes is a recovery.
         expr: |
@@ -103,7 +159,7 @@ groups:
             Run: kubectl describe {{ $labels.kind }} {{ $labels.name }} -n {{ $labels.namespace }}
 
       - alert: GarenneMessagesAtRisk
-        expr: max by (kind, namespace, name, reason) (garenne_resource_warning) == 1
+        expr: max by (kind, namespace, name, reason) (garenne_resource_warning{reason!="BacklogStuck"}) == 1
         for: 5m
         labels:
           severity: warning

@@ -1,16 +1,25 @@
 //! The shipped alerts, dashboard and KEDA query, asked of a Prometheus that scrapes the operator.
 
-use std::{collections::BTreeSet, fs, process::Command};
+use std::{collections::BTreeSet, fs, process::Command, time::Duration};
 
+use futures::StreamExt;
 use garenne_tests::{
-    Namespace, Operator, Process, Vhost, encode, eventually, eventually_eq, free_port, http, root,
-    run, tool,
+    BindingFolder, Namespace, Operator, Process, Vhost, binary, encode, eventually, eventually_eq,
+    free_port, http, root, run, tool, within,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpListener,
+};
+
+use crate::{
+    plugin::fixture::{Fixture, Letter, PLACED, WORK, numbered},
+    sidecar::{
+        app::{App, answer},
+        fixture::{Sidecar, target},
+    },
 };
 
 struct Prometheus {
@@ -276,6 +285,102 @@ async fn every_alert_and_panel_sees_the_trouble_that_it_is_for() {
             .alerts()
             .await
             .contains("GarenneOperatorAbsent -")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_backlog_says_how_it_moves_and_alerts_when_it_grows_is_stuck_or_fills_a_partition() {
+    // Billing hangs, but holds its subscription.
+    let fixture = Fixture::new(json!({})).await;
+    let of_type = |name: &str| json!([{"type": name}]);
+    for (name, more) in [
+        ("resting", json!({"suspend": true})),
+        ("slow", json!({"events": of_type("slow")})),
+        (
+            "ledger",
+            json!({"events": of_type("booked"), "ordering": {}}),
+        ),
+    ] {
+        fixture.add_consumer(name, more).await;
+    }
+    let subscribe = async |queue: &str| {
+        let channel = fixture.vhost.channel().await;
+        channel.basic_qos(1, Default::default()).await.unwrap();
+        let (options, none) = Default::default();
+        let deliveries = channel.basic_consume(queue.into(), "".into(), options, none);
+        (deliveries.await.unwrap(), channel)
+    };
+    let (mut hung, _channel) = subscribe(WORK).await;
+    let (mut slow, _channel) = subscribe("slow.slow").await;
+    fixture.send("events", PLACED, numbered(3)).await;
+    fixture.send("events", "slow", numbered(600)).await;
+    tokio::spawn(async move {
+        while let Some(Ok(delivery)) = slow.next().await {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let _ = delivery.ack(Default::default()).await;
+        }
+    });
+
+    let bindings = BindingFolder::empty();
+    let secret = fixture.namespace.secret("garenne-consumer-ledger").await;
+    bindings.mount("ledger", secret.unwrap());
+    let port = free_port();
+    let _app = App::start(port, async |_| answer(422, &[], "")).await;
+    let mut command = binary("garenne-sidecar");
+    command.env("SERVICE_BINDING_ROOT", bindings.path());
+    let sidecar = Sidecar::start(command.arg(target(port))).await;
+    let prometheus = Prometheus::scraping(&fixture.operator, sidecar.probe_port).await;
+    let booked = |id| Letter::event(id, json!({"type": "booked", "key": "a"})).with("x-key", "a");
+    fixture
+        .send("events", "booked", (0..2_100).map(booked))
+        .await;
+    let kept = garenne_crds::topology::keep_exchange(&"events".parse().unwrap());
+    fixture.send(&kept, "unheard", numbered(1)).await;
+
+    let says = async |name: &str, text: &str| {
+        within(Duration::from_secs(300), text, async || {
+            // The broker is asked less often than the plugin could be started.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            let shown = fixture.run(&format!("status {name}")).await.success();
+            shown.contains(text).then_some(()).ok_or(shown)
+        })
+        .await;
+    };
+    says("slow", "a minute are settled, and it will be gone in about").await;
+    let backlog = fixture.json("status slow").await["resources"][0]["backlog"].take();
+    let settled = backlog["settledPerMinute"].as_u64().unwrap();
+    assert!(
+        (1..=240).contains(&settled),
+        "it settles at most 120: {backlog}"
+    );
+    fixture.send("events", "slow", numbered(1_000)).await;
+    says("slow", "and it grows by").await;
+    let has = async |alert: &str| {
+        eventually(alert, async || prometheus.alerts().await.contains(alert)).await;
+    };
+    has("GarenneBacklogGrowing slow").await;
+    has("GarennePartitionFull -").await;
+    has("GarenneUnroutedEvents events").await;
+    // The events say that they are from 2020.
+    let age = "garenne_event_age_seconds_sum / garenne_event_age_seconds_count > 365 * 86400";
+    assert_eq!(prometheus.query(age).await.len(), 1);
+
+    says(
+        "billing",
+        "BacklogStuck: events wait in billing.order.placed and none",
+    )
+    .await;
+    has("GarenneBacklogStuck billing").await;
+    for name in ["resting", "slow"] {
+        let status = fixture.namespace.get("EventConsumer", name).await["status"].take();
+        assert_eq!(status["warnings"], Value::Null, "{name}");
+    }
+    let held = hung.next().await.unwrap().unwrap();
+    held.ack(Default::default()).await.unwrap();
+    eventually("one ack ends the warning", async || {
+        let billing = fixture.namespace.get("EventConsumer", "billing").await;
+        billing["status"]["warnings"].is_null()
     })
     .await;
 }

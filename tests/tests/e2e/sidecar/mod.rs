@@ -5,7 +5,7 @@ mod crashes;
 mod database;
 mod delivering;
 mod examples;
-mod fixture;
+pub mod fixture;
 mod lifecycle;
 mod load;
 mod openapi;
