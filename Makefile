@@ -111,8 +111,8 @@ converge: tools ## Measure the operator with 500 consumers; FLAGS=--help
 demo: tools build ## Show the whole path, from YAML to a dead letter and its replay
 	@$(STACK) demo
 
-playground: tools build ## Leave the demo's stack running, for your own kubectl
-	@$(STACK) playground
+playground: tools build ## Leave the demo's stack running, for your own kubectl; FLAGS=--large adds 40 consumers
+	@$(STACK) playground $(FLAGS)
 
 image: tools ## Build the images into dist/, without Docker; IMAGES picks from operator, sidecar and examples
 	scripts/build-images.sh $(IMAGES)

@@ -1,19 +1,43 @@
-//! The playground does not go on as if nothing had happened to its processes.
+//! The large playground has every state, and does not go on as if nothing had happened to its
+//! processes.
 
-use std::fs;
+use std::{fs, process::Command};
 
-use garenne_tests::{Process, binary};
+use garenne_tests::{DEADLINE, Process, binary, run, within};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 
 #[tokio::test]
-async fn it_ends_and_says_so_when_its_operator_has_died() {
-    let playground = Process::spawn(binary("garenne-stack").arg("playground"));
+async fn it_has_every_state_and_ends_and_says_so_when_its_operator_has_died() {
+    let playground = Process::spawn(binary("garenne-stack").args(["playground", "--large"]));
     playground.wait_for_line("secret/rabbitmq created").await;
     playground.wait_for_line("A shop has an incident").await;
-    playground.wait_for_line("kubectl garenne ui").await;
+    playground.wait_for_line("The rest of the company").await;
+    let script = playground.wait_for_line("/env'").await + "; kubectl garenne status -A";
+    let states = [
+        "orders/refund-closer has 1 dead letter",
+        "orders/returns has no pod",
+        "payments/ledger is blocked",
+        "payments/payroll-audit is not Ready: AccessDenied",
+        "customers/cart-reminder is suspended",
+        "payments/fraud-scoring has a backlog",
+        "it will be gone in about",
+        "keeps 12 events that no queue took",
+        "keeps 1 dead letter of the deleted consumer legacy-export",
+    ];
+    within(DEADLINE, "every state shows", async || {
+        let shown = run(Command::new("sh").args(["-ec", &script]))
+            .await
+            .success();
+        states
+            .iter()
+            .all(|state| shown.contains(state))
+            .then_some(())
+            .ok_or(shown)
+    })
+    .await;
 
     let parent = format!("\nPPid:\t{}\n", playground.id());
     let is_its_operator = |id: &i32| {

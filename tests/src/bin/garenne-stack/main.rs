@@ -1,6 +1,7 @@
 //! Starts the local stack on free loopback ports, and leaves nothing behind.
 
 mod demo;
+mod estate;
 mod incident;
 mod playground;
 mod sandbox;
@@ -23,7 +24,11 @@ enum Command {
     /// Shows the whole path, from YAML to a dead letter and its replay.
     Demo,
     /// Sets up what the demo does and a small incident, and keeps it running until interrupted.
-    Playground,
+    Playground {
+        /// Add about 40 consumers in several namespaces, in every state.
+        #[arg(long)]
+        large: bool,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -59,7 +64,7 @@ async fn execute(command: Command) -> ExitCode {
             demo::run_demo().await;
             ExitCode::SUCCESS
         }
-        Command::Playground => playground::serve().await,
+        Command::Playground { large } => playground::serve(large).await,
     }
 }
 

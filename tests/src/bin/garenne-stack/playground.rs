@@ -6,6 +6,7 @@ use garenne_tests::{Process, root};
 use tokio::time::{sleep, timeout};
 
 use crate::{
+    estate,
     incident::{self, NAMESPACE},
     quoted,
     sandbox::{MANIFESTS, Sandbox, narrate, program_folders},
@@ -14,10 +15,17 @@ use crate::{
 const LAST_LINES: usize = 10;
 
 /// Runs until one of its processes dies.
-pub async fn serve() -> ExitCode {
+pub async fn serve(is_large: bool) -> ExitCode {
     let sandbox = Sandbox::start().await;
     narrate("A shop has an incident: a warehouse that was down, a typo, and some poison.");
     let _incident = incident::seed(&sandbox).await;
+    let mut _estate = None;
+    if is_large {
+        narrate(
+            "The rest of the company has consumers in every state. A stuck one takes two minutes to show.",
+        );
+        _estate = Some(estate::seed(&sandbox).await);
+    }
     let kubeconfig = sandbox.cluster().kubeconfig();
     let word = |path: &std::path::Path| quoted(&path.display().to_string());
     let script = kubeconfig.with_file_name("env");
