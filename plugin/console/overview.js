@@ -31,7 +31,7 @@ export function overviewView() {
     element: h('div', { class: 'stack' }, head, h('section', { class: 'card' }, title, list)),
     update(overview) {
       consumers = consumersOf(overview);
-      replace(head, headline(consumers), totals(consumers), otherProblems(overview));
+      replace(head, headline(consumers, overview), totals(consumers), otherProblems(overview));
       showList();
     },
     navigated() {
@@ -41,8 +41,11 @@ export function overviewView() {
   };
 }
 
-/** @param {Consumer[]} consumers */
-function headline(consumers) {
+/**
+ * @param {Consumer[]} consumers
+ * @param {Overview} overview
+ */
+function headline(consumers, { isStandalone }) {
   const troubled = consumers.filter((it) => ['bad', 'warn'].includes(toneOf(it))).length;
   const unknown = consumers.filter((it) => it.findings.some((it) => it.severity === 'unknown'));
   const parts = [
@@ -50,7 +53,9 @@ function headline(consumers) {
     unknown.length > 0 && `the state of ${count(unknown.length, 'consumer')} is not known`,
   ];
   const title = explain(parts.filter(Boolean).join(', and ') || 'no consumer needs attention');
-  const text = 'While the operator runs, its counts follow the queues within about 30 seconds.';
+  const text = isStandalone
+    ? 'The counts come from the broker, and leave out the events that a process holds.'
+    : 'While the operator runs, its counts follow the queues within about 30 seconds.';
   return h('div', {}, h('h1', {}, title), h('p', { class: 'muted' }, text));
 }
 

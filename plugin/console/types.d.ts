@@ -42,6 +42,8 @@ export interface Overview {
   context: string;
   /** `null` for all. */
   namespace: string | null;
+  /** From manifests, with no operator. */
+  isStandalone: boolean;
   isReadOnly: boolean;
   /** Set by the page, when it has had no answer for a while. */
   isOutdated?: boolean;

@@ -1,9 +1,9 @@
-//! A client of the API server, configured as kubectl would be.
+//! Where resources come from: an API server, reached as kubectl would, or else manifests.
 
-use std::{fmt::Debug, path::PathBuf, time::Duration};
+use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
-use garenne_crds::{EventConsumer, EventExchange, EventPublisher, Namespace};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use garenne_crds::{EventConsumer, EventExchange, EventPublisher, Namespace, ObjectName};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
@@ -12,7 +12,10 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::{oidc, proxy};
+use crate::{
+    oidc, proxy,
+    standalone::{self, Standalone},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -25,21 +28,48 @@ pub struct Options {
     pub context: Option<String>,
     /// Instead of `KUBECONFIG`.
     pub kubeconfig: Option<PathBuf>,
+    /// Instead of any cluster.
+    pub manifests: Option<PathBuf>,
 }
 
-/// A cluster and a namespace in it, with the user's own permissions.
+/// A cluster and a namespace in it, with the user's own permissions. Manifests can stand in for it.
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) client: Client,
+    source: Source,
     pub(crate) namespace: String,
     context: String,
-    /// Whether this program runs in one of its pods, and so reaches its Services.
-    pub(crate) in_cluster: bool,
+    /// Whether it has Services, and this program runs outside it.
+    pub(crate) needs_port_forward: bool,
+}
+
+#[derive(Clone)]
+enum Source {
+    ApiServer(Client),
+    Manifests(Arc<Standalone>),
 }
 
 impl Options {
-    /// Reads the kubeconfig or, in a pod that has none, the ServiceAccount's token.
+    /// Reads the manifests if there are any, and otherwise prepares a client.
     pub async fn connect(&self) -> Result<Cluster> {
+        let Some(path) = &self.manifests else {
+            return self.connect_to_api_server().await;
+        };
+        ensure!(
+            self.context.is_none() && self.kubeconfig.is_none(),
+            "both a cluster and manifests are named: leave out --context and --kubeconfig, or \
+             --manifests and GARENNE_MANIFESTS"
+        );
+        let standalone = Standalone::read(path)?;
+        Ok(Cluster {
+            context: standalone.endpoint.address(),
+            source: Source::Manifests(standalone.into()),
+            namespace: standalone::NAMESPACE.into(),
+            needs_port_forward: false,
+        })
+    }
+
+    /// Reads the kubeconfig or, in a pod that has none, the ServiceAccount's token.
+    async fn connect_to_api_server(&self) -> Result<Cluster> {
         let chosen = KubeConfigOptions {
             context: self.context.clone(),
             ..Default::default()
@@ -69,10 +99,12 @@ impl Options {
             .unwrap_or(&config.default_namespace)
             .to_owned();
         Ok(Cluster {
-            client: Client::try_from(config).context("cannot use the kubeconfig")?,
+            source: Source::ApiServer(
+                Client::try_from(config).context("cannot use the kubeconfig")?,
+            ),
             namespace,
             context: context.unwrap_or_else(|| "this pod's cluster".into()),
-            in_cluster,
+            needs_port_forward: !in_cluster,
         })
     }
 
@@ -114,7 +146,33 @@ impl Kind for EventConsumer {}
 impl Kind for EventPublisher {}
 
 impl Cluster {
-    /// The name of the kubeconfig's context.
+    /// For what only an API server can do.
+    pub(crate) fn client(&self) -> Result<Client> {
+        match &self.source {
+            Source::ApiServer(client) => Ok(client.clone()),
+            Source::Manifests(_) => {
+                bail!("this needs Kubernetes, and does not work from manifests")
+            }
+        }
+    }
+
+    /// The manifests, if they stand in for it.
+    pub(crate) fn standalone(&self) -> Option<&Standalone> {
+        match &self.source {
+            Source::ApiServer(_) => None,
+            Source::Manifests(standalone) => Some(standalone),
+        }
+    }
+
+    /// What is said to lack a resource.
+    pub(crate) fn place(&self) -> String {
+        match self.source {
+            Source::ApiServer(_) => format!("namespace {}", self.namespace),
+            Source::Manifests(_) => "the set of manifests".into(),
+        }
+    }
+
+    /// The name of the kubeconfig's context, or with manifests the broker's address.
     pub fn context(&self) -> &str {
         &self.context
     }
@@ -135,7 +193,12 @@ impl Cluster {
     /// The resources of a kind, in the namespace in use or in all. One that this release cannot
     /// read hides no other.
     pub async fn list<K: Kind>(&self, all_namespaces: bool) -> Result<Vec<DeserializeGuard<K>>> {
-        let client = self.client.clone();
+        if let Some(standalone) = self.standalone() {
+            let kind = K::kind(&());
+            let read = |resource: &serde_json::Value| Ok(serde_json::from_value(resource.clone())?);
+            return standalone.list(&kind).map(read).collect();
+        }
+        let client = self.client()?;
         let api = match all_namespaces {
             true => Api::<DeserializeGuard<K>>::all(client),
             false => Api::namespaced(client, &self.namespace),
@@ -150,14 +213,23 @@ impl Cluster {
         Ok(listed.filter_map(|stored| stored.0.ok()).collect())
     }
 
+    /// The one of the namespace in use with this name.
+    pub(crate) async fn get<K: Kind>(&self, name: &ObjectName) -> Result<Option<K>> {
+        if self.standalone().is_some() {
+            let mut all = self.list_readable::<K>().await?.into_iter();
+            return Ok(all.find(|it| it.name_any() == **name));
+        }
+        let api = Api::<K>::namespaced(self.client()?, &self.namespace);
+        request(&format!("get the {}", K::kind(&())), api.get_opt(name)).await
+    }
+
     /// The EventConsumer with this `metadata.name` or, failing that, this consumer name. The inner
     /// error says that there is none.
     pub(crate) async fn find_consumer(&self, name: &str) -> Result<Result<EventConsumer>> {
-        let namespace = &self.namespace;
-        let api = Api::<EventConsumer>::namespaced(self.client.clone(), namespace);
+        let place = self.place();
         // Other text would change the request's path.
-        if name.parse::<garenne_crds::ObjectName>().is_ok()
-            && let Some(found) = request("get the EventConsumer", api.get_opt(name)).await?
+        if let Ok(name) = name.parse()
+            && let Some(found) = self.get(&name).await?
         {
             return Ok(Ok(found));
         }
@@ -168,13 +240,13 @@ impl Cluster {
             .collect();
         Ok(match named[..] {
             [only] => Ok(only.clone()),
-            _ if all.is_empty() => Err(anyhow!(
-                "namespace {namespace} has no EventConsumer: choose another with -n"
+            _ if all.is_empty() && self.standalone().is_none() => Err(anyhow!(
+                "{place} has no EventConsumer: choose another with -n"
             )),
             _ => {
                 let names: Vec<_> = all.iter().map(ResourceExt::name_any).collect();
                 Err(anyhow!(
-                    "namespace {namespace} has no EventConsumer {name}; it has: {}",
+                    "{place} has no EventConsumer {name}; it has: {}",
                     names.join(", ")
                 ))
             }

@@ -13,6 +13,7 @@ mod orphans;
 mod plan;
 mod proxy;
 mod publish;
+mod standalone;
 mod status;
 mod text;
 

@@ -34,7 +34,7 @@ impl Orphans {
     /// Finds them in the status of the namespace's EventExchanges.
     pub async fn find(cluster: &Cluster, consumer: &ConsumerName) -> Result<Self> {
         let namespace = &cluster.namespace;
-        let api = Api::<EventExchange>::namespaced(cluster.client.clone(), namespace);
+        let api = Api::<EventExchange>::namespaced(cluster.client()?, namespace);
         let mut listing = cluster.list_readable::<EventExchange>().await?;
         listing.retain(|exchange| !listed(exchange, consumer).is_empty());
         let exchange = listing.first().with_context(|| {

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, bail};
 use garenne_amqp::{
     Error, ErrorKind,
-    client::{Connection, Copier},
+    client::{Connection, Copier, declare},
     format::{self, Unencoded, cloud_events},
     message::Outgoing,
 };
@@ -12,11 +12,10 @@ use garenne_crds::{
     binding::{Binding, Kind},
     topology::keep_exchange,
 };
-use kube::Api;
 
 use crate::{
     broker::{self, TIMEOUT},
-    cluster::{Cluster, request},
+    cluster::Cluster,
 };
 
 /// Publishes an event with the binding of this EventPublisher. `url` overrides the parts of the
@@ -30,10 +29,8 @@ pub async fn publish(
     url: Option<&str>,
 ) -> Result<Option<(String, String)>> {
     let namespace = &cluster.namespace;
-    let api = Api::<EventPublisher>::namespaced(cluster.client.clone(), namespace);
-    let found = request("get the EventPublisher", api.get_opt(publisher)).await?;
-    let Some(found) = found else {
-        bail!("namespace {namespace} has no EventPublisher {publisher}");
+    let Some(found) = cluster.get::<EventPublisher>(publisher).await? else {
+        bail!("{} has no EventPublisher {publisher}", cluster.place());
     };
     let (binding, endpoint) = broker::read_binding(cluster, Kind::Publisher, &found).await?;
     let event_type = &*event.metadata.event_type.clone();
@@ -45,7 +42,14 @@ pub async fn publish(
         );
     }
     let connection = broker::connect(cluster, endpoint, url).await?;
-    let sent = send(&connection, &binding, event).await;
+    let sent = async {
+        // As the runtime does, so that the event waits for a consumer that has never run.
+        if let Some(standalone) = cluster.standalone() {
+            declare(&standalone.topology, &connection, TIMEOUT).await?;
+        }
+        send(&connection, &binding, event).await
+    };
+    let sent = sent.await;
     connection.close().await;
     let is_kept = sent.map_err(|error| match error.kind {
         ErrorKind::Unroutable if binding.on_unroutable != OnUnroutable::Keep => {

@@ -30,7 +30,7 @@ pub async fn connect(
 ) -> Result<Connection> {
     if let Some(url) = url {
         endpoint = overridden(endpoint, url)?;
-    } else if !cluster.in_cluster {
+    } else if cluster.needs_port_forward {
         let tunnel = port_forward::open(cluster, &mut endpoint).await;
         if let Some(tunnel) = tunnel.context("cannot port-forward (--url does without)")? {
             return tunnel.connect(&endpoint, TIMEOUT).await;
@@ -38,6 +38,7 @@ pub async fn connect(
     }
     let connected = endpoint.connect("kubectl-garenne", TIMEOUT).await;
     connected.map_err(|error| match error.kind {
+        _ if url.is_none() && cluster.standalone().is_some() => anyhow!("{error}; check AMQP_URL"),
         ErrorKind::Unavailable => {
             anyhow!("{error}; if the broker has another address here, pass --url")
         }
@@ -53,9 +54,15 @@ pub async fn read_binding(
     owner: &impl ResourceExt,
 ) -> Result<(Binding, Endpoint)> {
     let resource = owner.name_any();
+    if let Some(standalone) = cluster.standalone() {
+        return Ok((
+            standalone.binding(kind, &resource)?.clone(),
+            standalone.endpoint.clone(),
+        ));
+    }
     let name = kind.secret_name(&resource);
     let namespace = &cluster.namespace;
-    let secrets = Api::<Secret>::namespaced(cluster.client.clone(), namespace);
+    let secrets = Api::<Secret>::namespaced(cluster.client()?, namespace);
     let what = format!("read the {kind}'s binding");
     let secret = request(&what, secrets.get_opt(&name)).await?;
     // The Secret of an earlier resource of this name outlives its user, until Kubernetes collects it.

@@ -48,7 +48,7 @@ pub async fn open(cluster: &Cluster, endpoint: &mut Endpoint) -> Result<Option<T
     else {
         return Ok(None);
     };
-    let services = Api::<Service>::namespaced(cluster.client.clone(), namespace);
+    let services = Api::<Service>::namespaced(cluster.client()?, namespace);
     let spec = match request(
         &format!("get the Service {namespace}/{service}"),
         services.get(service),
@@ -71,7 +71,7 @@ pub async fn open(cluster: &Cluster, endpoint: &mut Endpoint) -> Result<Option<T
     if labels.is_empty() {
         bail!("the Service {namespace}/{service} selects no pods");
     }
-    let pods = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
+    let pods = Api::<Pod>::namespaced(cluster.client()?, namespace);
     let selected = request(
         "list the broker's pods",
         pods.list(&ListParams::default().labels(&labels.join(","))),

@@ -14,7 +14,7 @@ mod status;
 mod table;
 mod ui;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use garenne_crds::Namespace;
@@ -43,6 +43,10 @@ struct KubernetesFlags {
     /// The kubeconfig file to use
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// Work without Kubernetes, from this file or folder of the resources' YAML and the broker at
+    /// AMQP_URL
+    #[arg(long, global = true, env = "GARENNE_MANIFESTS", value_name = "PATH")]
+    manifests: Option<OsString>,
 }
 
 #[derive(Subcommand)]
@@ -77,6 +81,10 @@ pub fn main() -> ExitCode {
         namespace: kubernetes.namespace,
         context: kubernetes.context,
         kubeconfig: kubernetes.kubeconfig,
+        manifests: kubernetes
+            .manifests
+            .filter(|it| !it.is_empty())
+            .map(Into::into),
     };
     let namespace = options.namespace.as_ref();
     match verb {

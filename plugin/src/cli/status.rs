@@ -39,7 +39,12 @@ impl Arguments {
         for error in &report.unreadable {
             output::eprint(format_args!("warning: {error}"));
         }
-        age_warning(&report).into_iter().for_each(output::eprint);
+        match cluster.standalone() {
+            Some(_) => output::eprint(
+                "note: with no operator, PENDING leaves out the events that a process holds",
+            ),
+            None => age_warning(&report).into_iter().for_each(output::eprint),
+        }
         match self.output {
             Format::Text if report.resources.is_empty() => {
                 let place = if self.all_namespaces {

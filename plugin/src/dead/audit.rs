@@ -19,6 +19,7 @@ use crate::{
 
 /// The API server refuses a note of more than 1 kB.
 const MAX_NOTE_BYTES: usize = 1_000;
+const UNKNOWN_USER: &str = "an unknown user";
 
 pub(super) async fn record(
     cluster: &Cluster,
@@ -60,7 +61,11 @@ pub(super) async fn publish(
         action: action.into(),
         secondary: None,
     };
-    let recorder = Recorder::new(cluster.client.clone(), "kubectl-garenne".into());
+    // Without Kubernetes there is nowhere to record it.
+    let Ok(client) = cluster.client() else {
+        return Ok(());
+    };
+    let recorder = Recorder::new(client, "kubectl-garenne".into());
     request(
         "create an Event",
         recorder.publish(&event, &queues.owner.object),
@@ -68,15 +73,18 @@ pub(super) async fn publish(
     .await
 }
 
-/// Who the API server takes the user for.
+/// Who the API server takes the user for, or without one the login name.
 pub(crate) async fn user_name(cluster: &Cluster) -> String {
-    let reviews = Api::<SelfSubjectReview>::all(cluster.client.clone());
+    let Ok(client) = cluster.client() else {
+        return std::env::var("USER").unwrap_or_else(|_| UNKNOWN_USER.into());
+    };
+    let reviews = Api::<SelfSubjectReview>::all(client);
     let (parameters, question) = Default::default();
     let review = request("learn who you are", reviews.create(&parameters, &question)).await;
     let name = review
         .ok()
         .and_then(|review| review.status?.user_info?.username);
-    name.unwrap_or_else(|| "an unknown user".into())
+    name.unwrap_or_else(|| UNKNOWN_USER.into())
 }
 
 /// The end of a note, which names the selection.

@@ -28,7 +28,10 @@ pub(super) enum OwnerKind {
 
 /// For unrouted events, and for the queues of a deleted consumer, which has no login any more.
 pub(super) async fn login(cluster: &Cluster, exchange: &EventExchange) -> Result<Endpoint> {
-    let secrets = Api::<Secret>::namespaced(cluster.client.clone(), &cluster.namespace);
+    if let Some(standalone) = cluster.standalone() {
+        return Ok(standalone.endpoint.clone());
+    }
+    let secrets = Api::<Secret>::namespaced(cluster.client()?, &cluster.namespace);
     let broker = &exchange.spec.broker;
     let secret = request("read its Secret", secrets.get(&broker.secret_ref.name)).await?;
     let mut ca = None;

@@ -7,11 +7,11 @@ use garenne_crds::{
     binding::{Binding, Routing},
     topology::{keep_exchange, unrouted_queue},
 };
-use kube::{Api, Resource};
+use kube::Resource;
 use serde_json::json;
 
 use super::owner::{Owner, OwnerKind, login};
-use crate::cluster::{Cluster, request};
+use crate::cluster::Cluster;
 
 /// The name in `eventexchange/NAME`, in any spelling that kubectl takes.
 pub(super) fn exchange_in(target: &str) -> Option<&str> {
@@ -23,14 +23,12 @@ pub(super) fn exchange_in(target: &str) -> Option<&str> {
 
 /// A binding that describes their queue as a dead queue of all types, and the exchange's own login.
 pub(super) async fn find(cluster: &Cluster, name: &str) -> Result<(Owner, Binding, Endpoint)> {
-    let namespace = &cluster.namespace;
-    let api = Api::<EventExchange>::namespaced(cluster.client.clone(), namespace);
     let name: ObjectName = name
         .parse()
         .context("that is no name of an EventExchange")?;
-    let resource = request("get the EventExchange", api.get_opt(&name))
-        .await?
-        .with_context(|| format!("namespace {namespace} has no EventExchange {name}"))?;
+    let resource = cluster.get::<EventExchange>(&name).await?;
+    let resource =
+        resource.with_context(|| format!("{} has no EventExchange {name}", cluster.place()))?;
     let exchange = resource.spec.exchange_name(&name)?;
 
     let spec = json!({"exchangeRef": {"name": name}, "events": [{"type": "*", "format": "Raw"}]});

@@ -57,10 +57,11 @@ pub(super) async fn check(cluster: &Cluster, entries: &mut [Entry]) -> Option<bo
 async fn read(cluster: &Cluster, lease: &str) -> Freshness {
     let (namespace, name) = lease.split_once('/').unwrap_or_default();
     // Other text would change the request's path.
-    if namespace.parse::<Namespace>().is_err() || name.parse::<ObjectName>().is_err() {
+    let is_valid = namespace.parse::<Namespace>().is_ok() && name.parse::<ObjectName>().is_ok();
+    let Some(client) = cluster.client().ok().filter(|_| is_valid) else {
         return Freshness::Unknown;
-    }
-    let leases = Api::<Lease>::namespaced(cluster.client.clone(), namespace);
+    };
+    let leases = Api::<Lease>::namespaced(client, namespace);
     match request("get the operator's Lease", leases.get_opt(name)).await {
         Ok(lease) => judge(&lease.unwrap_or_default(), Timestamp::now()),
         Err(_) => Freshness::Unknown,
@@ -70,7 +71,7 @@ async fn read(cluster: &Cluster, lease: &str) -> Freshness {
 /// For resources that no operator has written to yet.
 async fn is_any_running(cluster: &Cluster) -> Option<bool> {
     let ours = ListParams::default().labels("app.kubernetes.io/name=garenne-operator");
-    let api = Api::<Lease>::all(cluster.client.clone());
+    let api = Api::<Lease>::all(cluster.client().ok()?);
     let leases = request("list Leases", api.list(&ours)).await.ok()?;
     Some(
         leases

@@ -1,5 +1,6 @@
 //! The counts and conditions of resources, and whether an operator keeps them current.
 
+mod counted;
 mod deleted;
 mod findings;
 mod freshness;
@@ -35,7 +36,8 @@ pub enum Scope<'a> {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Report {
-    /// Whether operators keep all of these current. Absent if a Lease may not be read.
+    /// Whether operators keep all of these current. Absent if a Lease may not be read, and with
+    /// manifests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator_running: Option<bool>,
     /// Consumers, then exchanges, then publishers.
@@ -146,7 +148,11 @@ impl Report {
                 }
             }
         }
-        report.operator_running = freshness::check(cluster, &mut report.resources).await;
+        let entries = &mut report.resources;
+        match cluster.standalone() {
+            Some(standalone) => counted::fill_in(cluster, standalone, entries).await?,
+            None => report.operator_running = freshness::check(cluster, entries).await,
+        }
         Ok(report)
     }
 

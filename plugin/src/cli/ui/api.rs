@@ -137,6 +137,7 @@ fn overview(console: &Console) -> Result<Value> {
     Ok(json!({
         "context": settings.cluster.context(),
         "namespace": (!settings.all_namespaces).then(|| settings.cluster.namespace()),
+        "isStandalone": settings.cluster.standalone().is_some(),
         "isReadOnly": settings.is_read_only,
         "resources": Vec::from_iter(resources),
         "unreadable": Vec::from_iter(unreadable),

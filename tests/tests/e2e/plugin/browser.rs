@@ -188,7 +188,7 @@ async fn on_call_sees_the_truth_of_a_cut_broker_a_stopped_operator_and_a_frozen_
         free_port(),
         broker.port()
     );
-    let start = async || Console::spawn(&fixture, &mut plugin(kubeconfig.path(), &line)).await;
+    let start = async || Console::spawn(&release, &mut plugin(kubeconfig.path(), &line)).await;
     let status = async || run(&mut plugin(kubeconfig.path(), "status -o json")).await;
     let console = start().await;
     let mut browser = Browser::start("faults", &[&console.url]);

@@ -23,10 +23,14 @@ pub struct Console {
 
 impl Console {
     pub async fn start(fixture: &Fixture, flags: &str) -> Self {
-        Self::spawn(fixture, &mut fixture.command(&format!("ui {flags}"))).await
+        Self::spawn(
+            fixture.namespace.name(),
+            &mut fixture.command(&format!("ui {flags}")),
+        )
+        .await
     }
 
-    pub async fn spawn(fixture: &Fixture, command: &mut Command) -> Self {
+    pub async fn spawn(namespace: &str, command: &mut Command) -> Self {
         let process = Process::spawn(command);
         let url = process.wait_for_line("#token=").await;
         let (origin, token) = url.split_once("/#token=").unwrap();
@@ -35,7 +39,7 @@ impl Console {
             token: token.into(),
             url,
             process,
-            namespace: fixture.namespace.name().into(),
+            namespace: namespace.into(),
         }
     }
 

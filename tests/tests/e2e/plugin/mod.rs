@@ -21,6 +21,7 @@ mod proxy;
 mod publish;
 mod replay;
 mod review;
+mod standalone;
 mod status;
 mod unrouted;
 mod volume;
