@@ -144,19 +144,13 @@ impl Management {
     /// after a failure they are only unknown.
     pub async fn activity(&self) -> Activity {
         let at = Instant::now();
-        let query = "columns=name,messages,consumers,message_stats.ack";
+        let query = "columns=name,messages,message_stats.ack,message_stats.publish";
         let listed = self.list(&["queues", &self.vhost], query).await;
         let rows: Vec<serde_json::Value> = listed.unwrap_or_default();
-        // A queue that nobody has used has no `message_stats`. One with no statistics at all has no
-        // `consumers` either.
-        let with_statistics = rows.iter().filter(|row| row["consumers"].is_u64());
-        let queues = with_statistics.filter_map(|row| {
-            let activity = QueueActivity {
-                messages: row["messages"].as_u64().filter(|messages| *messages > 0)?,
-                acks: row["message_stats"]["ack"].as_u64().unwrap_or(0),
-            };
-            Some((row["name"].as_str()?.into(), activity))
-        });
+        let named = |row: &serde_json::Value| {
+            Some((row["name"].as_str()?.into(), QueueActivity::read(row)?))
+        };
+        let queues = rows.iter().filter_map(named);
         Activity {
             at,
             queues: queues.collect(),

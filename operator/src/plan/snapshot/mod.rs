@@ -1,5 +1,6 @@
 //! What one vhost holds, as the management API lists it.
 
+mod activity;
 pub mod table;
 
 use std::{
@@ -16,6 +17,7 @@ use k8s_openapi::ByteString;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
+pub use self::activity::{Activity, QueueActivity};
 use self::table::Table;
 
 /// By name. Snapshots share the rows that have not changed.
@@ -40,22 +42,6 @@ pub struct Snapshot {
     /// RabbitMQ's, on the node that answered.
     pub version: Option<String>,
     pub definitions: Arc<Definitions>,
-}
-
-/// The broker's statistics of the queues that hold messages.
-#[derive(Debug)]
-pub struct Activity {
-    /// When their listing began.
-    pub at: Instant,
-    /// By name. Empty where the broker keeps no statistics.
-    pub queues: HashMap<String, QueueActivity>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct QueueActivity {
-    pub messages: u64,
-    /// A running total, which a restart of a node can lower.
-    pub acks: u64,
 }
 
 /// By name.
