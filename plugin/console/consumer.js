@@ -2,6 +2,7 @@
 
 /** @import { Consumer, EventStatus, View } from './types.js' */
 
+import { Blocks } from './blocks.js';
 import { h, replace } from './dom.js';
 import { consumersOf } from './estate.js';
 import { DeadLetters } from './letters.js';
@@ -26,7 +27,13 @@ export function consumerView(namespace, name) {
   const below = h('div', { class: 'stack' });
   /** @type {DeadLetters | undefined} */
   let letters;
+  /** @type {Blocks | undefined} */
+  let blocks;
   let shownTarget = '';
+  const close = () => {
+    letters?.close();
+    blocks?.close();
+  };
   return {
     title: name,
     element: h('div', { class: 'stack' }, head, below),
@@ -40,16 +47,19 @@ export function consumerView(namespace, name) {
       const target = JSON.stringify(consumer?.target ?? null);
       if (target !== shownTarget) {
         shownTarget = target;
-        letters?.close();
+        close();
+        blocks = consumer && new Blocks(consumer.target);
         letters = consumer && new DeadLetters(consumer.target, DEAD);
-        replace(below, letters?.element);
+        replace(below, blocks?.element, letters?.element);
       }
       if (consumer) {
+        const isFree = consumer.blocked === false && consumer.freshness === 'current';
+        blocks?.update(Boolean(consumer.ordered) && !isFree, !overview.isReadOnly);
         letters?.update(consumer, overview);
       }
     },
     navigated: () => letters?.navigated(),
-    close: () => letters?.close(),
+    close,
   };
 }
 

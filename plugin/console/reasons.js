@@ -11,7 +11,7 @@ const REASONS = new Map([
   ['redelivered', 'It must not run twice, and may have run. Check the work before a replay.'],
   ['result-undelivered', 'The work is done, but no queue took its result. A replay does it again.'],
   ['claimed', 'Work that must not run twice was begun under its id. Look at the claim.'],
-  ['skipped', 'Its id is in spec.ordering.skip. Remove it there before a replay, or purge.'],
+  ['skipped', 'A person gave it up. Purge it, or replay once its id is not in spec.ordering.skip.'],
   ['expired', "Its producer's expiration ran out, or a policy's message-ttl."],
   ['unrouted', 'No queue took it. Apply a consumer of its type and replay, or purge.'],
   ['maxlen', "A policy's length limit pushed it out. Remove that, then replay."],

@@ -179,6 +179,25 @@ export interface Job {
   error: string | null;
 }
 
+/** An event that blocks its key. A pod of an earlier release gives no digest and no extent. */
+export interface Blocking {
+  digest: string | null;
+  summary: Summary;
+  errorMessage: string | null;
+  extent: {
+    since: string | null;
+    partition: number;
+    key: string | null;
+    waiting: number;
+    held: number;
+    window: number;
+  } | null;
+  /** A large one must be asked for. */
+  body?: Body | null;
+}
+
+export type BlockAction = { action: 'show' | 'skip' } | { action: 'edit'; body: string };
+
 /** Each verb's request and answer. */
 export interface Calls {
   overview: [object, Overview];
@@ -187,6 +206,8 @@ export interface Calls {
   cancel: [Name, Job | null];
   letters: [Name & { filter: Filter; page: number }, Page | null];
   letter: [Name & { key: string }, Letter | null];
+  blocks: [Name, Blocking[]];
+  block: [Name & { digest: string | null } & BlockAction, { event: Blocking; job: Job }];
   preview: [Chosen & { takesRisks: boolean }, Preview];
   settle: [Chosen & { takesRisks: boolean; count: number; rate: string | null }, Job];
   edit: [Name & { key: string; body: string; riskTaken: string | null }, Job];

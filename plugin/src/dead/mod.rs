@@ -33,4 +33,4 @@ pub use record::{Cause, Content, Counts, Details, Summary};
 pub use search::{Interrupted, MissingIds, Monitor, for_each};
 pub use selection::{Selection, parse_time};
 pub use settle::Operation;
-pub use snapshot::{Choice, Filter, Plan, Snapshot};
+pub use snapshot::{Body, Choice, Filter, Plan, Snapshot};

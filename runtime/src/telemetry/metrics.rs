@@ -51,7 +51,7 @@ pub(crate) fn describe() {
     describe_gauge!(BLOCKED_EVENTS, "Ordered events that block their keys.");
     describe_gauge!(
         PARTITION_FULL,
-        "1 while events that wait fill a partition's prefetch, so that no key goes on."
+        "1 while events that wait fill a partition's window, so that no key goes on."
     );
     describe_gauge!(
         PARTITION_ACTIVE,

@@ -17,15 +17,18 @@ use serde_json::{Value, json};
 use tokio::{runtime::Handle, task::spawn_blocking};
 
 use super::{
+    blocks,
     console::{Console, Consumer, Order},
     job::{Kind, lock},
 };
 use crate::dead::{Action, Choice, Filter, Pace, Plan};
 
-/// The verbs that `--read-only` leaves.
-const READING: [&str; 7] = [
-    "ping", "overview", "scan", "job", "cancel", "letters", "letter",
+/// The verbs that `--read-only` leaves. Of `block` it leaves only the showing.
+const READING: [&str; 9] = [
+    "blocks", "block", "ping", "overview", "scan", "job", "cancel", "letters", "letter",
 ];
+
+const READ_ONLY: &str = "this console is read-only";
 
 #[derive(Deserialize)]
 struct Paging {
@@ -68,7 +71,7 @@ pub async fn answer(
     request: Bytes,
 ) -> Response {
     if console.settings.is_read_only && !READING.contains(&&*verb) {
-        return (StatusCode::FORBIDDEN, "this console is read-only").into_response();
+        return (StatusCode::FORBIDDEN, READ_ONLY).into_response();
     }
     let answered = spawn_blocking(move || dispatch(console, &verb, &request)).await;
     match answered {
@@ -102,6 +105,15 @@ fn dispatch(console: Arc<Console>, verb: &str, request: &[u8]) -> Result<Value> 
             let Opening { key } = parse(request)?;
             let mut snapshot = lock(&consumer.snapshot);
             json!(snapshot.as_mut().map(|it| it.letter(&key)).transpose()?)
+        }
+        "blocks" => console.call(&consumer, async |_, queues, _| blocks::list(queues).await)?,
+        "block" => {
+            let request: blocks::Request = parse(request)?;
+            let is_allowed = !(console.settings.is_read_only && request.changes_anything());
+            ensure!(is_allowed, READ_ONLY);
+            console.call(&consumer, async |cluster, queues, job| {
+                request.run(cluster, queues, job).await
+            })?
         }
         "preview" => preview(&parse::<Chosen>(request)?.plan(&consumer)?),
         "settle" => {

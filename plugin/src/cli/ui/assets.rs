@@ -22,6 +22,7 @@ const IMAGES: Files = files!["icon.svg"];
 const STYLES: Files = files!["base.css", "parts.css", "views.css", "flow.css"];
 const SCRIPTS: Files = files![
     "api.js",
+    "blocks.js",
     "confirm.js",
     "consumer.js",
     "dom.js",

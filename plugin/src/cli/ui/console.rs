@@ -50,6 +50,8 @@ pub struct Consumer {
     cluster: Cluster,
     pub snapshot: Mutex<Option<Snapshot>>,
     job: Mutex<Option<Arc<Job>>>,
+    /// Held for a call, since one look at the notices hides them from another.
+    calling: Mutex<()>,
 }
 
 /// A replay, edit or purge that the user has confirmed.
@@ -88,6 +90,7 @@ impl Console {
             cluster: self.settings.cluster.in_namespace(&name.namespace)?,
             snapshot: Mutex::default(),
             job: Mutex::default(),
+            calling: Mutex::default(),
         };
         let mut consumers = lock(&self.consumers);
         Ok(consumers.entry(name).or_insert(Arc::new(new)).clone())
@@ -111,6 +114,21 @@ impl Console {
             planned,
             async move |own, queues, job| own.settle(queues, order, job).await,
         )
+    }
+
+    /// Does short work on the caller's thread, beside the consumer's job.
+    pub fn call<T>(
+        &self,
+        consumer: &Consumer,
+        work: impl AsyncFnOnce(&Cluster, &DeadQueues, &Job) -> Result<T>,
+    ) -> Result<T> {
+        // Ctrl-C waits until a command has been withdrawn.
+        let _running = self.jobs.token();
+        let _alone = lock(&consumer.calling);
+        let job = Job::new(Kind::Blocks, 0, self.stopping.child_token());
+        consumer.with_queues(&self.settings.access, async |queues| {
+            work(&consumer.cluster, queues, &job).await
+        })
     }
 
     /// Cancels the jobs, and waits until they have settled the letters in hand.
@@ -138,14 +156,10 @@ impl Console {
         let state = job.state();
         let access = self.settings.access.clone();
         self.jobs.spawn_blocking(move || {
-            let run = async {
-                let queues =
-                    DeadQueues::connect_to_any(&consumer.cluster, &consumer.name, &access).await?;
-                let result = work(&consumer, &queues, &job).await;
-                queues.close().await;
-                result
+            let run = || {
+                consumer.with_queues(&access, async |queues| work(&consumer, queues, &job).await)
             };
-            let ended = catch_unwind(AssertUnwindSafe(|| Handle::current().block_on(run)));
+            let ended = catch_unwind(AssertUnwindSafe(run));
             job.end(ended.unwrap_or_else(|_| Err(anyhow!("it crashed: see the terminal"))));
         });
         Ok(state)
@@ -176,6 +190,20 @@ impl Consumer {
     /// The one that runs, or else the last.
     pub fn job(&self) -> Option<Arc<Job>> {
         lock(&self.job).clone()
+    }
+
+    /// Connects for the time of this work, and blocks until it is done.
+    fn with_queues<T>(
+        &self,
+        access: &Access,
+        work: impl AsyncFnOnce(&DeadQueues) -> Result<T>,
+    ) -> Result<T> {
+        Handle::current().block_on(async {
+            let queues = DeadQueues::connect_to_any(&self.cluster, &self.name, access).await?;
+            let result = work(&queues).await;
+            queues.close().await;
+            result
+        })
     }
 
     /// Uses the snapshot that the page has seen, since another one numbers its letters differently.

@@ -17,6 +17,8 @@ pub enum Kind {
     Replay,
     Edit,
     Purge,
+    /// A call about blocks, which the page waits for.
+    Blocks,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

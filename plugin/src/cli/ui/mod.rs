@@ -5,11 +5,13 @@
 //! | `guard` | Lets only this run's own page in |
 //! | `assets` | The page's files |
 //! | `api` | Reads each request of the page, and answers it |
+//! | `blocks` | Lists, skips and edits the events that block their keys |
 //! | `console` | Keeps each consumer's snapshot and job, and runs the jobs |
 //! | `job` | A scan, replay or purge, as the page sees it |
 
 mod api;
 mod assets;
+mod blocks;
 mod console;
 mod guard;
 mod job;
@@ -40,7 +42,7 @@ pub struct Arguments {
     /// The port on 127.0.0.1; by default, any that is free
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
-    /// Leave out replay, edit and purge
+    /// Leave out replay, edit, skip and purge
     #[arg(long)]
     read_only: bool,
     #[command(flatten)]

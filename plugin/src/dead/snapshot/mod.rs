@@ -20,7 +20,7 @@ use garenne_crds::binding::EventBinding;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use store::{Span, Store};
-pub use view::Filter;
+pub use view::{Body, Filter};
 
 use super::{
     blocks,

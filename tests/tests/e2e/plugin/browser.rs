@@ -4,10 +4,11 @@
 use std::{fs, io::Write, process::ChildStdin, time::Duration};
 
 use futures::StreamExt;
+use garenne::{Event, Failure, Handler};
 use garenne_crds::topology::keep_exchange;
 use garenne_tests::{
-    Chart, Namespace, Operator, Process, Relay, Vhost, eventually, eventually_eq, free_port, node,
-    root, run,
+    Chart, Namespace, Operator, Process, Relay, Vhost, eventually, eventually_eq, eventually_some,
+    free_port, node, root, run,
 };
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -16,6 +17,7 @@ use super::{
     console::{Console, LONG},
     fixture::{DEAD, Fixture, Letter, PLACED, WORK, header, numbered, parsed, plugin},
 };
+use crate::runtime::rig::Seen;
 
 /// Parsing and printing it would change its spaces, its escape, its numbers and its line ends.
 const MISSPELT: &str = "{\"id\":\"misspelt\", \"type\":\"order.placed\",\"version\":1,\r\n\
@@ -309,4 +311,59 @@ async fn risky_relapsing_unrouted_and_orphaned_letters_are_shown_for_what_they_a
         |it: &lapin::message::Delivery| String::from_utf8_lossy(&it.data).contains("4112");
     assert_eq!(Vec::from_iter(sent.iter().map(is_edited)), [true, false]);
     fixture.holds("billing.payout.dead", 1).await;
+}
+
+#[tokio::test]
+async fn blocks_are_edited_in_their_place_and_skipped() {
+    let fixture = Fixture::new(json!({"ordering": {}})).await;
+    let (bus, _folder) = fixture.bus().await;
+    let handled = Seen::new();
+    let noted = handled.clone();
+    let handler = Handler::json(PLACED, async move |event: Event<Value>| {
+        if event.payload["country"] != "France" {
+            return Err(Failure::reject("UNKNOWN_COUNTRY"));
+        }
+        noted.push(event.id.clone());
+        Ok(())
+    });
+    let _running = bus
+        .consumer("billing")
+        .unwrap()
+        .with(handler)
+        .start()
+        .unwrap();
+    let event = |(id, country, padding): (&str, &str, usize)| {
+        let key = format!("account-{}", &id[..1]);
+        let payload = json!({"country": country, "padding": "x ".repeat(padding)});
+        let properties = lapin::BasicProperties::default().with_message_id(id.into());
+        Letter {
+            properties,
+            ..Letter::event(id, json!({"key": key, "payload": payload}))
+        }
+    };
+    let events = [
+        ("a-1", "Frnace", 0),
+        ("b-1", "Atlantis", 40_000),
+        ("a-2", "France", 0),
+        ("b-2", "France", 0),
+    ];
+    fixture.send("events", PLACED, events.map(event)).await;
+
+    let console = Console::start(&fixture, "").await;
+    let read_only = Console::start(&fixture, "--read-only").await;
+    let digest = eventually_some("it is blocked", async || {
+        Some(read_only.call("blocks", json!({})).await[0]["digest"].clone())
+            .filter(Value::is_string)
+    });
+    let skip = json!({"digest": digest.await, "action": "skip"});
+    assert_eq!(
+        read_only.try_call("block", skip).await.1,
+        "this console is read-only"
+    );
+    Browser::start("blocks", &[&console.url, &read_only.url])
+        .finish()
+        .await;
+
+    assert_eq!(handled.reaches(3).await, ["a-1", "a-2", "b-2"]);
+    assert_eq!(fixture.listed("--reason skipped").await, ["b-1"]);
 }

@@ -47,7 +47,7 @@ impl Console {
         http().post(format!("{}/api/{verb}", self.origin))
     }
 
-    async fn try_call(&self, verb: &str, more: Value) -> (StatusCode, String) {
+    pub async fn try_call(&self, verb: &str, more: Value) -> (StatusCode, String) {
         let mut body = json!({"namespace": self.namespace, "consumer": "billing"});
         for (name, value) in more.as_object().unwrap() {
             body[name] = value.clone();
