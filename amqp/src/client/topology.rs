@@ -114,6 +114,11 @@ impl TopologyChannel {
         within(self.deadline, call).await.map(drop)
     }
 
+    /// What a passive declare says of a queue. A missing one closes the channel.
+    pub async fn count(&self, queue: &str) -> Result<Counts, Error> {
+        count(&self.channel, queue, self.deadline).await
+    }
+
     /// Whether a queue has a message or a consumer. Unlike a passive declare alone, it does not take
     /// a slow queue for an empty one.
     pub async fn is_in_use(&self, queue: &str) -> Result<bool, Error> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use garenne_amqp::{
     Error, ErrorKind,
-    client::{Connection, QueueChannel},
+    client::{Connection, TopologyChannel},
 };
 use garenne_crds::{
     DeliveryGuarantee, EventExchange,
@@ -28,7 +28,7 @@ struct Queues(BTreeMap<String, Queue>);
 #[derive(Clone, Copy)]
 struct Queue {
     /// Without those that a process holds.
-    messages: Option<u64>,
+    messages: u64,
     subscribers: u64,
 }
 
@@ -79,7 +79,7 @@ impl Queues {
 
     /// A command that reads a queue holds its letters, so their number is not known meanwhile.
     fn letters(&self, queue: &str) -> Option<u64> {
-        self.0.get(queue).filter(|it| it.subscribers == 0)?.messages
+        Some(self.0.get(queue).filter(|it| it.subscribers == 0)?.messages)
     }
 
     fn describe(&self, binding: &ConsumerBinding, entry: &mut Entry) {
@@ -96,7 +96,7 @@ impl Queues {
                     .iter()
                     .map(|it| self.0.get(&it.work.queue))
             };
-            entry.counts.pending = partitions().map(|it| it?.messages).sum();
+            entry.counts.pending = partitions().map(|it| Some(it?.messages)).sum();
             entry.counts.consumers = partitions().map(|it| Some(it?.subscribers)).min().flatten();
             entry.counts.dead = self.letters(&ordering.dead.queue);
             entry.blocked = self
@@ -114,8 +114,8 @@ impl Queues {
             let work = self.0.get(&event.work_queue);
             // AtMostOnce messages are fetched one by one, so the queue shows no subscriber.
             let subscribed = work.filter(|_| event.delivery != DeliveryGuarantee::AtMostOnce);
-            status.counts.pending = work.and_then(|it| it.messages);
-            status.counts.retrying = retries.map(|(_, it)| it.messages).sum();
+            status.counts.pending = work.map(|it| it.messages);
+            status.counts.retrying = Some(retries.map(|(_, it)| it.messages).sum());
             status.counts.dead = self.letters(&event.dead_queue);
             status.counts.consumers = subscribed.map(|it| it.subscribers);
         }
@@ -131,11 +131,11 @@ impl Queues {
 
 /// On a channel of its own, which a missing queue closes.
 async fn count(connection: &Connection, queue: &str) -> Result<Queue, Error> {
-    let channel = QueueChannel::open(connection, queue, 1, TIMEOUT).await?;
-    let subscribers = channel.subscribers().await? as u64;
+    let channel = TopologyChannel::open(connection, TIMEOUT).await?;
+    let counts = channel.count(queue).await?;
     channel.close().await?;
     Ok(Queue {
-        messages: None,
-        subscribers,
+        messages: counts.ready as u64,
+        subscribers: counts.consumers as u64,
     })
 }

@@ -77,6 +77,7 @@ async fn an_event_is_published_dies_and_is_settled_with_no_cluster() {
     assert_eq!(laptop.vhost.ready(WORK).await, Some(2));
     let shown = laptop.run("status billing").await.success();
     assert!(shown.contains("billing has no pod"), "{shown}");
+    assert_eq!(squeezed(&shown)[1], "billing True order.placed 0 2 0 0");
 
     let builder = Bus::builder().manifests(laptop.folder.path());
     let bus = builder.url(laptop.vhost.url()).build().await.unwrap();
@@ -100,7 +101,7 @@ async fn an_event_is_published_dies_and_is_settled_with_no_cluster() {
     })
     .await;
     let shown = laptop.run("status").await.success();
-    assert_eq!(squeezed(&shown)[1], "billing True order.placed 1 - - -");
+    assert_eq!(squeezed(&shown)[1], "billing True order.placed 1 0 0 2");
     let listing = parsed(&laptop.run("dead list -o json").await.success());
     assert_eq!(listing["messages"][1]["id"], "b");
 
@@ -124,6 +125,11 @@ async fn an_event_is_published_dies_and_is_settled_with_no_cluster() {
 
     let kept = laptop.publish("order.unheard", "c", "{}").await;
     assert!(kept.stderr.contains("the event is kept"), "{kept:?}");
+    let shown = laptop.run("status").await.success();
+    assert!(
+        shown.contains("keeps 1 event that no queue took"),
+        "{shown}"
+    );
     let shown = laptop.run("dead show eventexchange/events c -o json").await;
     assert_eq!(parsed(&shown.success())["reason"], "unrouted");
 }
