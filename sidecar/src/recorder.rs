@@ -2,14 +2,20 @@
 
 use std::time::Duration;
 
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 
 /// A histogram keeps its samples until they are put into buckets.
 const BUCKETING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn install() -> anyhow::Result<PrometheusHandle> {
-    let from_1_ms_to_9_minutes = (0..20).map(|step| 0.001 * f64::from(1 << step));
-    let builder = PrometheusBuilder::new().set_buckets(&Vec::from_iter(from_1_ms_to_9_minutes))?;
+    let from_1_ms =
+        |factor: f64, count| Vec::from_iter((0..count).map(|step| 0.001 * factor.powi(step)));
+    let to_9_minutes = from_1_ms(2.0, 20);
+    let to_12_days = from_1_ms(4.0, 16);
+    let age = Matcher::Full("garenne_event_age_seconds".into());
+    let builder = PrometheusBuilder::new()
+        .set_buckets(&to_9_minutes)?
+        .set_buckets_for_metric(age, &to_12_days)?;
     let handle = builder.install_recorder()?;
     let samples = handle.clone();
     tokio::spawn(async move {
