@@ -21,7 +21,6 @@ use crate::{
         self, Action, DeadQueues, Fingerprint, Operation, Picked, Selection, Skip,
         blocks::{self, Blocking, Settling},
     },
-    text::indent_json,
 };
 
 const MOST_MIB: u64 = 16;
@@ -154,7 +153,7 @@ impl Arguments {
         check: impl Fn(Bytes) -> Result<()>,
         send: impl AsyncFnOnce(Bytes) -> Result<()>,
     ) -> Result<()> {
-        let shown = editable(letter);
+        let shown = letter.plain_body();
         let file = tempfile::Builder::new()
             .prefix("garenne-edit-")
             .suffix(".json")
@@ -213,11 +212,6 @@ async fn find(
     .await?;
     missing.into_result()?;
     found.context("no dead letter has that id")
-}
-
-fn editable(letter: &DeadLetter) -> Vec<u8> {
-    let body = letter.plain_body();
-    str::from_utf8(&body).map_or_else(|_| body.to_vec(), |text| indent_json(text).into())
 }
 
 /// Text loses what its editor has added: another encoding, and Windows' line ends.

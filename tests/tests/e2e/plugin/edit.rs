@@ -36,6 +36,9 @@ async fn an_edited_letter_is_replayed_once_and_says_who_edited_it_and_what_it_wa
     let fixture = Fixture::new(json!({})).await;
     fixture.fill(DEAD, [order("a"), order("b")]).await;
     let digest = fixture.json("dead show billing b").await["digest"].take();
+    let corrected = String::from_utf8(order("b").body)
+        .unwrap()
+        .replace("Frnace", "France");
     let said = edit(&fixture, "sed -i s/Frnace/France/", "b", "y\n")
         .await
         .success();
@@ -51,7 +54,7 @@ async fn an_edited_letter_is_replayed_once_and_says_who_edited_it_and_what_it_wa
     let [sent] = &fixture.vhost.drain(WORK).await[..] else {
         panic!("one event is sent");
     };
-    assert_eq!(body(sent)["payload"], json!({"country": "France"}));
+    assert_eq!(sent.data, corrected.as_bytes());
     assert_eq!(header(sent, "x-edited-by").unwrap(), "admin");
     let from = format!("b {}", digest.as_str().unwrap());
     assert_eq!(header(sent, "x-edited-from").unwrap(), from);
