@@ -184,6 +184,9 @@ impl Blocks {
     fn send_notices(&mut self, holding: &Holding, table: &Table) {
         self.next_notices = Instant::now() + NOTICE_INTERVAL;
         let blocking = holding.waits.iter().filter(|(_, it)| it.notice.is_some());
+        // A notice that follows an answer would say that the block has come back.
+        let is_settling = |held: &Held| held.is_commanded || held.is_skipped;
+        let blocking = blocking.filter(|(tag, _)| !is_settling(&holding.held[tag]));
         let first = blocking.take(MOST_NOTICES as usize);
         let notices = Vec::from_iter(first.map(|(&tag, _)| self.announcement(holding, tag, None)));
         let (entry, queue) = (table.unlisted.clone(), table.notices.clone());

@@ -32,7 +32,9 @@ pub(super) struct Held {
     pub suspicion: Suspicion,
     /// It has a task.
     pub is_running: bool,
-    /// A person's command has given it up.
+    /// A command for it is being answered.
+    pub is_commanded: bool,
+    /// A command has given it up.
     pub is_skipped: bool,
     /// These two may take reading the body, so they are found when they are first needed.
     id: OnceLock<String>,
@@ -80,6 +82,7 @@ impl Bodies {
             lane,
             suspicion,
             is_running: false,
+            is_commanded: false,
             is_skipped: false,
             id: OnceLock::new(),
             reference: OnceLock::new(),

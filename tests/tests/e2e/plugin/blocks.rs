@@ -168,9 +168,10 @@ async fn an_edit_takes_the_events_place_and_outlasts_the_pod_that_applied_it() {
         runs.all().contains(&"next Peru".into())
     })
     .await;
-    let mut later = runs.all().split_off(2);
-    later.dedup();
-    assert_eq!(later, ["bad France", "next Peru"]);
+    // The next pod's connections may have been closed too, so both events may have run again.
+    let later = runs.all().split_off(2);
+    let has_original = later.contains(&"bad Frnace".into());
+    assert!(later[0] == "bad France" && !has_original, "{later:?}");
     fixture.holds(NOTES, 0).await;
     fixture.holds("billing.@ordered.dead", 0).await;
 }

@@ -145,9 +145,10 @@ impl Window<'_> {
             .announcement(&holding, tag, Some(command.clone()));
         let notes = self.attempts.notes.clone();
         let (entry, notices) = (self.table.unlisted.clone(), self.table.notices.clone());
-        self.held
-            .entry(tag)
-            .and_modify(|held| held.is_running = true);
+        if let Some(held) = self.held.get_mut(&tag) {
+            held.is_running = true;
+            held.is_commanded = true;
+        }
         self.tasks.spawn(async move {
             let taken = take_on(&notes, &command, (&entry, &notices), answer).await;
             (tag, Ok(Ended::Commanded(Box::new((command, taken)))))
@@ -158,6 +159,7 @@ impl Window<'_> {
         let Some(held) = self.held.get_mut(&tag) else {
             return;
         };
+        held.is_commanded = false;
         match (taken, command.verb) {
             (Err(error), _) => {
                 self.table.unlisted.report(error, "taking a command on");
