@@ -5,7 +5,7 @@ SIDECAR := $(TARGET)/$$(rustc --print host-tuple)/compact/garenne-sidecar
 LANGUAGES := .tools/languages
 REQUIREMENTS := tests/python/requirements.txt examples/python/requirements.txt
 NODE_PACKAGES := $(addsuffix /node_modules/.package-lock.json,tests examples/typescript)
-PYTHON_SOURCES := examples/python tests/python tests/restarts
+PYTHON_SOURCES := examples/python tests/python tests/restarts tests/schemas
 PYTHON_CONFIG := tests/python/pyproject.toml
 # Node's programs start whichever node comes first on the PATH.
 WITH_NODE := PATH="$(CURDIR)/$(LANGUAGES)/bin:$(CURDIR)/tests/node_modules/.bin:$$PATH"

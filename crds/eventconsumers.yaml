@@ -193,6 +193,31 @@ spec:
                           minimum: 1.0
                           type: integer
                       type: object
+                    schemas:
+                      description: The JSON Schema of each version that it reads, which every publisher's must fit. A single one stands for all versions. Default none, which checks nothing.
+                      items:
+                        description: The schema of one version of an event's payload.
+                        properties:
+                          schema:
+                            description: A JSON Schema of the payload, of at most 64 KiB, with no remote $ref.
+                            type: object
+                            x-kubernetes-map-type: atomic
+                            x-kubernetes-preserve-unknown-fields: true
+                          version:
+                            description: The event's version.
+                            format: int64
+                            maximum: 1000000.0
+                            minimum: 1.0
+                            type: integer
+                        required:
+                        - schema
+                        - version
+                        type: object
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - version
+                      x-kubernetes-list-type: map
                     suspend:
                       description: In place of spec.suspend.
                       type: boolean
@@ -321,6 +346,34 @@ spec:
                 x-kubernetes-validations:
                 - message: a rate is 1 to 999999 events a second or a minute, such as 50/s or 600/m
                   rule: self.matches('^[1-9][0-9]{0,5}/[sm]$')
+              resultSchemas:
+                description: The JSON Schema of each result type. A result that does not fit is not published, and its event is dead. Default none.
+                items:
+                  description: The schema of one of a consumer's result types.
+                  properties:
+                    schema:
+                      description: A JSON Schema of the payload. A result always has version 1.
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-preserve-unknown-fields: true
+                    type:
+                      description: A type that resultType names.
+                      maxLength: 175
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'an event type is exact: words of letters, digits, ''_'', '':'', ''/'' and ''-'' joined by dots, with no * or #'
+                        rule: self.matches('^[A-Za-z0-9_:/-]+([.][A-Za-z0-9_:/-]+)*$')
+                      - message: an event type must not end in .dead, .retry or .retry.<delay>, which name its queues
+                        rule: '!self.matches(''[.](dead|retry|retry[.][0-9]+(ms|s|m|h))$'')'
+                  required:
+                  - schema
+                  - type
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               resultType:
                 description: The event type as which a handler's return value is published. An entry of events may set its own.
                 maxLength: 175

@@ -68,6 +68,31 @@ spec:
                       - Raw
                       - CloudEvents
                       type: string
+                    schemas:
+                      description: The JSON Schema of each version that it writes. A publish that does not fit is refused. Default none, which checks nothing.
+                      items:
+                        description: The schema of one version of an event's payload.
+                        properties:
+                          schema:
+                            description: A JSON Schema of the payload, of at most 64 KiB, with no remote $ref.
+                            type: object
+                            x-kubernetes-map-type: atomic
+                            x-kubernetes-preserve-unknown-fields: true
+                          version:
+                            description: The event's version.
+                            format: int64
+                            maximum: 1000000.0
+                            minimum: 1.0
+                            type: integer
+                        required:
+                        - schema
+                        - version
+                        type: object
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - version
+                      x-kubernetes-list-type: map
                     type:
                       description: The exact event type, such as ordering.order.placed.
                       maxLength: 175
@@ -167,6 +192,22 @@ spec:
                 description: The metadata.generation that this status describes; -1 until the operator has seen the resource.
                 format: int64
                 type: integer
+              warnings:
+                description: The consumers that its schemas do not fit. They do not make the resource unready.
+                items:
+                  description: A risk or a hold-up that only a person can remove.
+                  properties:
+                    message:
+                      description: What is wrong, and what to do about it.
+                      type: string
+                    reason:
+                      description: The kind of risk, such as DeadLettersAtRisk or FewReplicas.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
             type: object
         required:
         - spec

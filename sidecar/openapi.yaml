@@ -44,7 +44,7 @@ paths:
                 properties:
                   ids: {type: array, items: {type: string}}
         "400":
-          description: "`INVALID_EVENT`: it is malformed, or does not fit its type's format."
+          description: "`INVALID_EVENT`: it is malformed, or does not fit its type's format. `SCHEMA_MISMATCH`: the payload does not fit its schema."
           content: &problem
             application/problem+json:
               schema: {$ref: "#/components/schemas/Problem"}

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ConsumerName, Credentials, Delay, ExchangeRef, GracePeriod, HandlerTimeout, Invalid, Ordering,
     RateLimit, TypeName,
+    schema::{ResultSchema, VersionedSchema},
 };
 
 /// The event types to consume, and what happens when handling one fails.
@@ -116,6 +117,17 @@ pub struct EventConsumerSpec {
     /// its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_type: Option<TypeName>,
+    /// The JSON Schema of each result type. A result that does not fit is not published, and its
+    /// event is dead. Default none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(
+        feature = "kube",
+        schemars(
+            length(max = 100),
+            extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"])
+        )
+    )]
+    pub result_schemas: Vec<ResultSchema>,
     /// When true, pods stop taking messages while the queues keep filling.
     #[serde(default)]
     pub suspend: bool,
@@ -221,6 +233,17 @@ pub struct ConsumedEvent {
     /// In place of spec.suspend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
+    /// The JSON Schema of each version that it reads, which every publisher's must fit. A single one
+    /// stands for all versions. Default none, which checks nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(
+        feature = "kube",
+        schemars(
+            length(max = 16),
+            extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["version"])
+        )
+    )]
+    pub schemas: Vec<VersionedSchema>,
 }
 
 impl ConsumedEvent {
@@ -236,6 +259,7 @@ impl ConsumedEvent {
             concurrency: None,
             rate_limit: None,
             suspend: None,
+            schemas: Vec::new(),
         }
     }
 }

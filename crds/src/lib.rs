@@ -19,6 +19,8 @@ mod definitions;
 mod duration;
 mod exchange;
 mod grammar;
+#[cfg(feature = "kube")]
+mod listed;
 pub mod manifests;
 mod names;
 mod ordering;
@@ -27,6 +29,7 @@ mod publisher;
 mod rate;
 mod references;
 pub mod resolve;
+pub mod schema;
 #[cfg(feature = "kube")]
 pub mod status;
 pub mod text;
@@ -47,6 +50,8 @@ pub use duration::{Delay, GracePeriod, HandlerTimeout};
 pub use exchange::EventExchange;
 pub use exchange::{Broker, EventExchangeSpec, Grant, OnUnroutable};
 pub use grammar::Invalid;
+#[cfg(feature = "kube")]
+pub use listed::Listed;
 pub use names::{
     ConsumerName, ExchangeName, JsonPointer, Namespace, NamespacePattern, ObjectName, TypeName,
     TypePattern, Vhost,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Credentials, ExchangeRef, Format, TypeName};
+use crate::{Credentials, ExchangeRef, Format, TypeName, schema::VersionedSchema};
 
 /// The exchange, and the event types that may be published to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,4 +78,15 @@ pub struct PublishedEvent {
     /// Envelope for Garenne's JSON envelope, CloudEvents, or Raw for the payload alone.
     #[serde(default)]
     pub format: Format,
+    /// The JSON Schema of each version that it writes. A publish that does not fit is refused.
+    /// Default none, which checks nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(
+        feature = "kube",
+        schemars(
+            length(max = 16),
+            extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["version"])
+        )
+    )]
+    pub schemas: Vec<VersionedSchema>,
 }

@@ -116,6 +116,9 @@ pub struct EventPublisherStatus {
     /// The Secret for pods to mount.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub binding: Option<BindingRef>,
+    /// The consumers that its schemas do not fit. They do not make the resource unready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
 }
 
 /// The part of status that every kind has.
@@ -274,6 +277,7 @@ impl EventStatus {
             concurrency: settings.concurrency,
             rate_limit: settings.rate_limit,
             suspend: settings.suspend,
+            schemas: Vec::new(),
         })
     }
 }

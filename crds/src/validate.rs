@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     ConsumedEvent, DeliveryGuarantee, EventConsumerSpec, EventExchangeSpec, EventPublisherSpec,
-    Invalid, Ordering, Profile, QueueType, TypeName,
+    Invalid, Ordering, Profile, QueueType, TypeName, schema::VersionedSchema,
 };
 
 /// One thing that the API server would refuse.
@@ -34,7 +34,8 @@ pub trait Spec: Serialize + DeserializeOwned + sealed::Sealed {
     /// The resource's `kind`.
     const KIND: &str;
 
-    /// What the API server would refuse in a resource with this spec and this `metadata.name`.
+    /// What the API server would refuse in a resource with this spec and this `metadata.name`, and the
+    /// operator in its schemas.
     fn violations(&self, resource_name: &str) -> Vec<Violation>;
 
     /// The immutable fields that an update from `old` to this spec would change.
@@ -124,6 +125,9 @@ impl Spec for EventConsumerSpec {
         for (index, entry) in self.events.iter().enumerate() {
             found.entry(&format!("spec.events[{index}]"), entry, self);
         }
+        found.schemas(self.events.iter().map(|entry| &entry.schemas));
+        found.items("spec.resultSchemas", self.result_schemas.len(), 0..=100);
+        found.0.extend(self.schema_violations());
         let at_most_once = self
             .events
             .iter()
@@ -173,6 +177,8 @@ impl Spec for EventPublisherSpec {
     fn violations(&self, resource_name: &str) -> Vec<Violation> {
         let mut found = Checks::named(resource_name, None);
         found.events(self.types());
+        found.schemas(self.events.iter().map(|entry| &entry.schemas));
+        found.0.extend(self.schema_violations());
         found.0
     }
 
@@ -286,6 +292,20 @@ impl Checks {
         self.refuse(!is_safe, "spec.ordering", ORDERED_QUEUES);
         let has_own_prefetch = spec.events.iter().any(|entry| entry.prefetch.is_some());
         self.refuse(has_own_prefetch, "spec.events", ORDERED_PREFETCH);
+    }
+
+    fn schemas<'a>(&mut self, of_entries: impl Iterator<Item = &'a Vec<VersionedSchema>>) {
+        for (entry, schemas) in of_entries.enumerate() {
+            let path = format!("spec.events[{entry}].schemas");
+            self.items(&path, schemas.len(), 0..=16);
+            for (index, it) in schemas.iter().enumerate() {
+                self.number(
+                    &format!("{path}[{index}].version"),
+                    it.version,
+                    1..=1_000_000,
+                );
+            }
+        }
     }
 
     fn events<'a>(&mut self, types: impl Iterator<Item = &'a TypeName>) {

@@ -74,6 +74,11 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
         .to_string()
 }
 
+/// The problem of a spec that the API server has let pass, if it has any violations.
+pub fn invalid_spec(violations: &[garenne_crds::Violation]) -> Option<Problem> {
+    (!violations.is_empty()).then(|| Reason::InvalidSpec.because(some_of(violations, "; ")))
+}
+
 /// The first few of a list that may be long, for a message.
 pub fn some_of<T: fmt::Display>(items: &[T], separator: &str) -> String {
     let first = items

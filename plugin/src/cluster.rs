@@ -3,7 +3,7 @@
 use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use garenne_crds::{EventConsumer, EventExchange, EventPublisher, Namespace, ObjectName};
+use garenne_crds::{EventConsumer, EventExchange, EventPublisher, Listed, Namespace, ObjectName};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
@@ -200,11 +200,12 @@ impl Cluster {
         }
         let client = self.client()?;
         let api = match all_namespaces {
-            true => Api::<DeserializeGuard<K>>::all(client),
+            true => Api::<Listed<K>>::all(client),
             false => Api::namespaced(client, &self.namespace),
         };
         let what = format!("list {}s", K::kind(&()));
-        Ok(request(&what, api.list(&Default::default())).await?.items)
+        let listed = request(&what, api.list(&Default::default())).await?;
+        Ok(listed.into_iter().map(|it| it.0).collect())
     }
 
     /// Those of the namespace in use that it can read.

@@ -41,6 +41,7 @@ pub async fn publish(
             types.join(", ")
         );
     }
+    binding.check_payload(event_type, event.metadata.version, event.payload.as_json())?;
     let connection = broker::connect(cluster, endpoint, url).await?;
     let sent = async {
         // As the runtime does, so that the event waits for a consumer that has never run.

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, error::Error as StdError, fmt, io, sync::Arc};
 
 use garenne_amqp::ErrorKind as BrokerError;
+use garenne_crds::schema::Mismatch;
 
 /// A failure of the bus. Its text never holds a password or a payload.
 ///
@@ -27,7 +28,7 @@ pub struct Error {
     /// The client's finer kind.
     of_broker: Option<BrokerError>,
     io: Option<Arc<io::Error>>,
-    /// What a dead letter says of it: the SQLSTATE.
+    /// What a dead letter says of it: the SQLSTATE, or the rule of a schema.
     pub(crate) detail: Option<Box<str>>,
 }
 
@@ -48,6 +49,9 @@ pub enum ErrorKind {
     EventBusClosed,
     /// `INVALID_EVENT`: the event cannot be put on the wire, now or later.
     InvalidEvent,
+    /// `SCHEMA_MISMATCH`: the payload does not fit the schema of its type and version. The text names
+    /// the field and the rule.
+    SchemaMismatch,
     /// `INVALID_CONFIGURATION`: a binding, a manifest, an address or an option cannot be used.
     InvalidConfiguration,
     /// `NOT_DECLARED`: the YAML does not have this consumer, publisher or event type.
@@ -146,6 +150,7 @@ impl Error {
             ErrorKind::UnroutableEvent => "UNROUTABLE_EVENT",
             ErrorKind::EventBusClosed => "EVENT_BUS_CLOSED",
             ErrorKind::InvalidEvent => "INVALID_EVENT",
+            ErrorKind::SchemaMismatch => "SCHEMA_MISMATCH",
             ErrorKind::InvalidConfiguration => "INVALID_CONFIGURATION",
             ErrorKind::NotDeclared => "NOT_DECLARED",
             ErrorKind::InvalidHandlers => "INVALID_HANDLERS",
@@ -181,6 +186,15 @@ impl From<garenne_amqp::Error> for Error {
             of_broker: Some(error.kind),
             io: error.io,
             detail: None,
+        }
+    }
+}
+
+impl From<Mismatch> for Error {
+    fn from(mismatch: Mismatch) -> Self {
+        Self {
+            detail: Some(mismatch.to_string().into()),
+            ..Self::new(ErrorKind::SchemaMismatch, mismatch)
         }
     }
 }

@@ -98,6 +98,7 @@ mod guides {
     struct Failures;
     #[doc = include_str!("../../docs/guide/events.md")]
     struct Events;
+    #[cfg(feature = "testing")]
     #[doc = include_str!("../../docs/guide/schemas.md")]
     struct Schemas;
     #[doc = include_str!("../../docs/guide/ordering.md")]

@@ -35,6 +35,19 @@ pub enum Payload {
     },
 }
 
+impl Payload {
+    /// Its text, unless it has another media type than JSON.
+    pub fn as_json(&self) -> Option<&[u8]> {
+        match self {
+            Self::Json(json) => Some(json.get().as_bytes()),
+            Self::Bytes {
+                content_type,
+                bytes,
+            } => content_type::is_json(content_type).then_some(bytes),
+        }
+    }
+}
+
 /// All that is known of an event to publish.
 pub struct Unencoded {
     /// Its id, its type and the like.

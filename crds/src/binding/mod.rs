@@ -6,6 +6,7 @@
 
 mod options;
 mod ordering;
+mod schemas;
 mod stored;
 
 use std::{
@@ -23,6 +24,7 @@ pub use self::{
 use crate::{
     ConsumedEvent, ConsumerName, DeliveryGuarantee, EventConsumerSpec, EventPublisherSpec,
     ExchangeName, Format, HandlerTimeout, OnUnroutable, Profile, QueueType, TypeName,
+    schema::Schema,
     topology::{EventQueues, Hop, consumer_exchange},
 };
 
@@ -84,6 +86,10 @@ pub struct Binding {
     #[doc(hidden)]
     #[serde(skip)]
     pub formats: BTreeMap<TypeName, Format>,
+    /// The schemas of the published types that have any, by version. They take version 2.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub schemas: BTreeMap<TypeName, BTreeMap<u32, Schema>>,
 }
 
 /// How a consumer takes and settles its messages.
@@ -202,7 +208,9 @@ impl Binding {
             formats: without_envelope
                 .map(|event| (event.event_type.clone(), event.format))
                 .collect(),
+            schemas: BTreeMap::new(),
         }
+        .with_schemas(spec.written_schemas())
     }
 
     /// The binding of an EventConsumer. `retiring` are the types that have left `spec` and still
@@ -247,7 +255,9 @@ impl Binding {
                 options: ConsumerOptions::of(name, spec, routing),
             }),
             formats: BTreeMap::new(),
+            schemas: BTreeMap::new(),
         };
+        let binding = binding.with_schemas(spec.written_schemas());
         match &spec.ordering {
             Some(ordering) => binding.with_window(ordering.new_window()),
             None => binding,

@@ -111,7 +111,8 @@ impl Binding {
         {
             ordering.window = Some(window).filter(|&window| window != consumer.prefetch);
             // A reader of version 1 would hold a prefetch of events, and unequal windows reorder them.
-            self.version = if ordering.window.is_some() { 2 } else { 1 };
+            let needs_2 = ordering.window.is_some() || !self.schemas.is_empty();
+            self.version = if needs_2 { 2 } else { 1 };
         }
         self
     }

@@ -2,11 +2,13 @@
 //!
 //! It has no `onUnroutable: Keep`, and no format in `publishes`. Each is stored in a further field.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize, de::Error};
 use serde_yaml::Value;
 
 use super::Binding;
-use crate::{Format, OnUnroutable, TypeName};
+use crate::{Format, OnUnroutable, TypeName, schema::Schema};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +29,9 @@ struct Further<E> {
     /// A publisher's types that have no envelope. A consumer's list is only read, and has entries.
     #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
     newer: Vec<Listed<E>>,
+    /// By type and version, as JSON texts: indented YAML could outgrow the Secret.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    schemas: BTreeMap<TypeName, BTreeMap<u32, String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,7 +66,14 @@ pub(super) fn write(binding: &Binding) -> serde_yaml::Result<String> {
     if keep_unrouted {
         binding.on_unroutable = OnUnroutable::Drop;
     }
+    let schemas = binding.schemas.iter().map(|(event_type, versions)| {
+        let texts = versions
+            .iter()
+            .map(|(&it, schema)| (it, schema.as_str().into()));
+        (event_type.clone(), texts.collect())
+    });
     let further = Further {
+        schemas: schemas.collect(),
         keep_unrouted,
         newer,
     };
@@ -73,6 +85,13 @@ pub(super) fn read(text: &str) -> serde_yaml::Result<Binding> {
     let further: Further<Value> = serde_yaml::from_str(text)?;
     if further.keep_unrouted {
         binding.on_unroutable = OnUnroutable::Keep;
+    }
+    for (event_type, texts) in further.schemas {
+        let versions = binding.schemas.entry(event_type).or_default();
+        for (version, text) in texts {
+            let schema: Schema = serde_json::from_str(&text).map_err(serde_yaml::Error::custom)?;
+            versions.insert(version, schema);
+        }
     }
     for Listed { entry, .. } in further.newer {
         if let Some(consumer) = &mut binding.consumer {

@@ -94,7 +94,7 @@ const PASSED_OVER: &[&str] = &[
 
 impl<S: Spec> Manifest<S> {
     pub(super) fn read(mut value: Value, origin: &Origin) -> Result<Self, Vec<Violation>> {
-        normalise(&mut value);
+        normalise(&mut value, false);
         // Templates write an unset namespace as "".
         if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_mapping_mut) {
             metadata.retain(|key, value| key != "namespace" || value != "");
@@ -140,14 +140,17 @@ impl<S: Spec> Manifest<S> {
     }
 }
 
-/// The API server takes `field:` with no value for no field, and `10.0` for `10`.
-fn normalise(value: &mut Value) {
+/// The API server takes `field:` with no value for no field, and `10.0` for `10`. In a schema,
+/// a null is a value.
+fn normalise(value: &mut Value, in_schema: bool) {
     match value {
         Value::Mapping(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(normalise);
+            fields.retain(|_, value| in_schema || !value.is_null());
+            for (key, value) in fields {
+                normalise(value, in_schema || key == "schema");
+            }
         }
-        Value::Sequence(items) => items.iter_mut().for_each(normalise),
+        Value::Sequence(items) => items.iter_mut().for_each(|it| normalise(it, in_schema)),
         Value::Number(number) => {
             if let Some(whole) = number
                 .as_f64()
@@ -177,6 +180,8 @@ fn unknown_fields(written: &Value, understood: &Value, path: &str, found: &mut V
                 };
                 match understood.get(key) {
                     Some(understood) => unknown_fields(value, understood, &path, found),
+                    None if value.as_sequence().is_some_and(Vec::is_empty)
+                        && (key == "schemas" || key == "resultSchemas") => {}
                     None if PASSED_OVER.contains(&path.as_str()) => {}
                     None => found.push(Violation::new(path, "unknown field")),
                 }

@@ -7,6 +7,7 @@ mod docs;
 mod manifests;
 mod permissions;
 mod resolve;
+mod schemas;
 mod topology;
 
 use garenne_crds::{

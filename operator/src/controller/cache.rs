@@ -16,6 +16,7 @@ use garenne_crds::{
 use kube::{Resource, api::ObjectMeta, core::DeserializeGuard};
 
 use super::{
+    contracts::Breaches,
     kubernetes::{
         client::has_finalizer,
         watch::{Namespaced, Store, Trigger},
@@ -126,6 +127,7 @@ pub struct Cache {
     pub exchanges: Store<EventExchange>,
     pub consumers: Store<EventConsumer>,
     pub publishers: Store<EventPublisher>,
+    pub breaches: Breaches,
     exchange_states: Mutex<HashMap<Key, Arc<ExchangeState>>>,
 }
 
@@ -137,6 +139,7 @@ impl Cache {
             exchanges: Store::default(),
             consumers: Store::new(consumer_name),
             publishers: Store::default(),
+            breaches: Breaches::default(),
             exchange_states: Mutex::default(),
         }
     }
@@ -381,7 +384,7 @@ impl Cache {
         }
     }
 
-    fn last_state(&self, key: &Key) -> Option<Arc<ExchangeState>> {
+    pub fn last_state(&self, key: &Key) -> Option<Arc<ExchangeState>> {
         locked(&self.exchange_states).get(key).cloned()
     }
 

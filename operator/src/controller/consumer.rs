@@ -141,6 +141,10 @@ impl Reconciler for ConsumerReconciler {
         let declared: Vec<_> = declared.filter(|_| applied.is_ok()).collect();
         let grown = (!declared.is_empty()).then(|| snapshot.with_new(&name, declared.into_iter()));
         let snapshot = grown.as_ref().unwrap_or(&snapshot);
+        let breaches = self
+            .cache
+            .breaches
+            .of(Kind::Consumer, key, &status.warnings);
         count(
             client,
             snapshot,
@@ -151,6 +155,7 @@ impl Reconciler for ConsumerReconciler {
             state,
         );
         warn(resource, &name, &exchange, snapshot, status, state);
+        status.warnings.extend(breaches);
         record_dead_letters(context, status, state).await;
         record_block(context, status, state).await;
         applied?;

@@ -15,6 +15,7 @@
 mod cache;
 mod consumer;
 mod context;
+mod contracts;
 mod credentials;
 mod exchange;
 mod kubernetes;
@@ -110,6 +111,10 @@ impl Controller {
             return std::future::pending().await;
         }
         self.synced.cancel();
+        let review = contracts::keep_reviewing(self.cache.clone());
+        let stopping = self.stopping.clone();
+        self.workers
+            .spawn(stopping.run_until_cancelled_owned(review));
     }
 
     /// Ends every worker, in the middle of a reconcile if need be.
@@ -133,6 +138,7 @@ impl Controller {
         let client = &self.runner.kubernetes.client;
         watch::spawn(client, namespace.as_deref(), move |event| {
             let store = reconciler.store();
+            let event = watch::guarded(event);
             let Some((key, trigger)) = store.handle(watched.as_deref(), &mut listed, event) else {
                 return;
             };

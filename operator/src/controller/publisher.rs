@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     broker::POLL_INTERVAL,
+    metrics::{self, Sample},
     plan::{
         change::Change,
         publisher::Publisher,
@@ -67,6 +68,10 @@ impl Reconciler for PublisherReconciler {
     ) -> Result<Outcome> {
         let key = context.key;
         let spec = &resource.spec;
+        status.warnings = self
+            .cache
+            .breaches
+            .of(Kind::Publisher, key, &status.warnings);
         let Some(exchange) = self
             .cache
             .exchange_state(&key.exchange(&spec.exchange_ref))?
@@ -119,6 +124,10 @@ impl Reconciler for PublisherReconciler {
         state.timers = plan.user.pending.timers;
         context.requeue_after = state.timers.are_running().then_some(POLL_INTERVAL);
         plan.problem.map_or(Ok(Outcome::Done), Err)
+    }
+
+    fn samples(_: &EventPublisher, status: &Self::Status, _: &State) -> Vec<Sample> {
+        metrics::warnings("EventPublisher", &status.warnings)
     }
 
     async fn clean_up(

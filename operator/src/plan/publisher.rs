@@ -10,7 +10,7 @@ use super::{
     snapshot::Snapshot,
     user::{AppUser, Limits, UserPlan, publishing::Transition},
 };
-use crate::problem::{Problem, Reason, Result};
+use crate::problem::{Problem, Reason, Result, invalid_spec};
 
 pub struct Publisher<'a> {
     pub name: &'a str,
@@ -53,6 +53,7 @@ impl Publisher<'_> {
         let mut user = user.plan(snapshot, wanted.as_ref().ok(), &limits, self.transition);
         let too_long = wanted.err().filter(|_| self.spec.credentials.is_none());
         let blocker = too_long.map(|it| Reason::PermissionsTooLong.because(it.to_string()));
+        let blocker = blocker.or_else(|| invalid_spec(&self.spec.schema_violations()));
         Ok(PublisherPlan {
             binding: blocker.is_none().then_some(binding),
             problem: blocker.or(denial).or(user.pending.problem.take()),

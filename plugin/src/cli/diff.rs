@@ -3,15 +3,14 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, bail};
-use garenne_crds::Namespace;
 
 use super::{output, plan};
-use crate::diff::Diff;
+use crate::{cluster::Options, diff::Diff};
 
 /// Show what a change of manifests does on the broker, and what deserves a second look
 ///
-/// It needs no cluster and no broker. It exits with 0 for no differences, 1 for differences, and 2
-/// for an error.
+/// It needs no cluster and no broker. It exits with 0 for no differences, 1 for differences or a
+/// schema that does not fit, and 2 for an error.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The manifests as they are: a file, a folder, or - for standard input. May be repeated
@@ -25,6 +24,8 @@ pub struct Arguments {
     output: Format,
     #[command(flatten)]
     operator: plan::Operator,
+    #[command(flatten)]
+    other_side: plan::OtherSide,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -36,7 +37,7 @@ enum Format {
 }
 
 impl Arguments {
-    pub fn run(self, namespace: Option<&Namespace>) -> Result<ExitCode> {
+    pub fn run(self, options: &Options) -> Result<ExitCode> {
         let paths = self.from.iter().chain(&self.to);
         if paths.filter(|path| path.as_os_str() == "-").count() > 1 {
             bail!(
@@ -44,9 +45,9 @@ impl Arguments {
                  or as <(command)"
             );
         }
-        let from = plan::read(&self.from, namespace);
-        let to = plan::read(&self.to, namespace);
-        let (diff, problems) = Diff::new(&from, &to, &self.operator.installation);
+        let review = self.other_side.review(&self.from, &self.to, options)?;
+        let (diff, problems) = Diff::new(&review.from, &review.to, &self.operator.installation);
+        let diff = diff.with_breaches(&review.breaches);
         plan::fail_on(&problems)?;
         output::print(&match self.output {
             Format::Text => diff.to_text(output::paint),

@@ -86,7 +86,6 @@ pub fn main() -> ExitCode {
             .filter(|it| !it.is_empty())
             .map(Into::into),
     };
-    let namespace = options.namespace.as_ref();
     match verb {
         Verb::Status(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Dead(verb) => on_cluster(&options, async |it| verb.run(it).await),
@@ -94,10 +93,10 @@ pub fn main() -> ExitCode {
         Verb::Ui(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Peek(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Publish(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
-        Verb::Plan(arguments) => finish(arguments.run(namespace), 1),
+        Verb::Plan(arguments) => finish(arguments.run(&options), 1),
         // As with `kubectl diff`, 1 means that there are differences.
         Verb::Diff(arguments) => arguments
-            .run(namespace)
+            .run(&options)
             .unwrap_or_else(|error| finish(Err(error), 2)),
         Verb::Completion(arguments) => finish(arguments.run(Cli::command()), 1),
         Verb::Version => finish(
@@ -119,7 +118,7 @@ fn on_cluster(
 
 /// The command has this thread to itself, so heartbeats and a port-forward go on while a pager
 /// waits.
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()

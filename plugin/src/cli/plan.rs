@@ -10,12 +10,13 @@ use garenne_crds::{
 
 use super::output;
 use crate::{
-    plan::Plan,
+    cluster::Options,
+    plan::{Plan, catalogue, contracts},
     text::{count, escape},
 };
 
 /// Show every exchange, queue, binding and permission that manifests mean, and fail on what would
-/// be refused
+/// be refused or would break a consumer
 ///
 /// It needs no cluster and no broker, and skips other kinds of resource.
 #[derive(clap::Args)]
@@ -28,6 +29,45 @@ pub struct Arguments {
     output: Format,
     #[command(flatten)]
     operator: Operator,
+    #[command(flatten)]
+    other_side: OtherSide,
+}
+
+/// Where the writers and readers are that the manifests lack.
+#[derive(clap::Args)]
+pub struct OtherSide {
+    /// Also check schemas against the cluster's publishers and consumers, in all namespaces
+    #[arg(long)]
+    against_cluster: bool,
+}
+
+impl OtherSide {
+    /// Reads the manifests as they are and as they will be, and finds the contracts that those break.
+    pub fn review(&self, from: &[PathBuf], to: &[PathBuf], options: &Options) -> Result<Review> {
+        let read_both =
+            |namespace: Option<&Namespace>| (read(from, namespace), read(to, namespace));
+        let ((from, to), live) = match self.against_cluster {
+            true => super::block_on(async {
+                let cluster = options.connect().await?;
+                let both = read_both(Some(&cluster.namespace().parse()?));
+                let live = contracts::read_live(&cluster, &both.0).await?;
+                Ok((both, live))
+            })?,
+            false => (read_both(options.namespace.as_ref()), Manifests::default()),
+        };
+        for problem in &live.problems {
+            let said = escape(&format!("{}: {}", problem.file, problem.message));
+            output::eprint(format_args!("warning: not compared: {said}"));
+        }
+        let breaches = contracts::breaches(&to, &live);
+        Ok(Review { from, to, breaches })
+    }
+}
+
+pub struct Review {
+    pub from: Manifests,
+    pub to: Manifests,
+    pub breaches: Vec<Problem>,
 }
 
 /// The operator's settings that show on the broker.
@@ -44,15 +84,14 @@ enum Format {
     Json,
     Yaml,
     Mermaid,
+    Asyncapi,
 }
 
 impl Arguments {
-    pub fn run(self, namespace: Option<&Namespace>) -> Result<()> {
-        let (plan, problems) = Plan::new(
-            &read(&self.filenames, namespace),
-            &self.operator.installation,
-        );
-        fail_on(&problems)?;
+    pub fn run(self, options: &Options) -> Result<()> {
+        let review = self.other_side.review(&[], &self.filenames, options)?;
+        let (plan, problems) = Plan::new(&review.to, &self.operator.installation);
+        fail_on(&[problems, review.breaches].concat())?;
         // A generator that fails before a pipe leaves an empty input, which must not pass.
         if plan.is_empty() {
             bail!(
@@ -65,12 +104,13 @@ impl Arguments {
             Format::Json => output::json(&plan)?,
             Format::Yaml => output::yaml(&plan)?,
             Format::Mermaid => plan.to_mermaid(),
+            Format::Asyncapi => output::yaml(&catalogue(&review.to))?,
         })
     }
 }
 
 /// Reads manifests, and puts those that name no namespace into `namespace`.
-pub fn read(paths: &[PathBuf], namespace: Option<&Namespace>) -> Manifests {
+fn read(paths: &[PathBuf], namespace: Option<&Namespace>) -> Manifests {
     let mut manifests = Manifests::default();
     for path in paths {
         match path.to_str() {

@@ -80,6 +80,7 @@ fn removed_with_their_resource(objects: &[Object]) -> Vec<Object> {
         Object::Settings { .. }
         | Object::Ordering(_)
         | Object::Event { .. }
+        | Object::Schema { .. }
         | Object::Published { .. } => false,
         Object::Access { .. } | Object::User { .. } | Object::Secret { .. } => true,
     };

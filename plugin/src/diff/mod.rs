@@ -21,6 +21,9 @@ pub struct Diff {
     /// The plan's warnings that this change brings.
     warnings: Vec<String>,
     notes: BTreeSet<String>,
+    /// The versions that do not fit a reader after this change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    breaches: Vec<String>,
 }
 
 impl Diff {
@@ -43,12 +46,19 @@ impl Diff {
             cautions: caution::between(from, to),
             warnings: new.warnings.difference(&old.warnings).cloned().collect(),
             notes,
+            breaches: Vec::new(),
         };
         (diff, problems)
     }
 
-    /// Whether nothing changes on the broker.
+    /// Adds the broken contracts of the manifests as they will be.
+    pub fn with_breaches(self, breaches: &[Problem]) -> Self {
+        let breaches = breaches.iter().map(|it| escape(&it.to_string())).collect();
+        Self { breaches, ..self }
+    }
+
+    /// Whether nothing changes on the broker, and no contract is broken.
     pub fn is_empty(&self) -> bool {
-        self.resources.is_empty() && self.cautions.is_empty()
+        self.resources.is_empty() && self.cautions.is_empty() && self.breaches.is_empty()
     }
 }

@@ -9,8 +9,8 @@ use crate::{
     text::{Paint, Style, count},
 };
 
-/// The most bytes of warnings, and of changes, in a comment. GitHub refuses over 65,536 in all.
-const MAX_SECTION_BYTES: usize = 28_000;
+/// The most bytes of each of a comment's three sections. GitHub refuses over 65,536 in all.
+const MAX_SECTION_BYTES: usize = 21_000;
 
 impl Diff {
     /// In the manner of a unified diff. It is empty if nothing changes.
@@ -32,6 +32,8 @@ impl Diff {
                     warning.replace('`', "")
                 )
             }));
+            let error = paint(Style::Removed, "error:");
+            lines.extend(self.breaches.iter().map(|it| format!("{error} {it}")));
             lines.push(summary(self));
         }
         lines.into_iter().map(|line| line + "\n").collect()
@@ -40,6 +42,15 @@ impl Diff {
     /// A pull-request comment, truncated to fit.
     pub fn to_markdown(&self) -> String {
         let mut page = format!("### Garenne\n\n{}\n", summary(self));
+        if !self.breaches.is_empty() {
+            // Each line starts with text of ours, so no payload can close the block.
+            let lines = self.breaches.iter().map(|it| format!("error: {it}"));
+            let block = truncate(lines.collect());
+            page += &format!(
+                "\n**Breaks a consumer**\n\n```text\n{}\n```\n",
+                block.trim_end()
+            );
+        }
         let warnings = warnings(self);
         if !warnings.is_empty() {
             page += &format!(

@@ -22,6 +22,7 @@ impl Object {
             Self::Secret { .. } => "secret",
             Self::Settings { .. } => "settings",
             Self::Event { .. } | Self::Published { .. } => "event",
+            Self::Schema { .. } => "schema",
         }
     }
 
@@ -65,6 +66,12 @@ impl Object {
             }
             Self::Settings { .. } | Self::Ordering(_) => return self.noun().into(),
             Self::Event { r#type, .. } | Self::Published { r#type, .. } => r#type.to_string(),
+            Self::Schema {
+                role,
+                r#type,
+                version,
+                ..
+            } => format!("{} version {version}, which it {role}", r#type),
         };
         escape(&format!("{} {name}", self.noun()))
     }
@@ -98,6 +105,7 @@ impl Object {
                     on_unroutable.and_then(|choice| set("onUnroutable", &format!("{choice:?}")));
                 [vec![set("type", r#type), unroutable], arguments(all)].concat()
             }
+            Self::Schema { schema, .. } => vec![set("payload", &schema.as_str())],
             Self::Queue(queue) => {
                 let flag = set("x-single-active-consumer", &true);
                 let flag = flag.filter(|_| queue.single_active_consumer);

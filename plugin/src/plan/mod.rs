@@ -1,5 +1,7 @@
 //! What manifests mean on the broker, with no cluster and no broker.
 
+mod asyncapi;
+pub mod contracts;
 mod display;
 mod flow;
 mod id;
@@ -16,6 +18,7 @@ use garenne_crds::{
 };
 use serde::Serialize;
 
+pub use asyncapi::catalogue;
 pub(crate) use id::Id;
 pub(crate) use object::Object;
 
@@ -54,6 +57,8 @@ impl Plan {
             flow::add(&mut flows, publisher);
             let credentials = publisher.manifest.spec.credentials.as_ref();
             let mut objects = Object::of_publisher(publisher);
+            let written = publisher.manifest.spec.written_schemas();
+            objects.extend(Object::of_schemas("writes", written));
             objects.extend(Object::of_user(publisher, credentials, installation));
             resources.push(Resource {
                 id: Id::of(publisher.manifest),
@@ -64,6 +69,9 @@ impl Plan {
             flow::add(&mut flows, consumer);
             let credentials = consumer.manifest.spec.credentials.as_ref();
             let mut objects = Object::of_consumer(consumer, topology);
+            let spec = &consumer.manifest.spec;
+            objects.extend(Object::of_schemas("reads", spec.read_schemas()));
+            objects.extend(Object::of_schemas("writes", spec.written_schemas()));
             objects.extend(Object::of_user(consumer, credentials, installation));
             resources.push(Resource {
                 id: Id::of(consumer.manifest),

@@ -8,6 +8,7 @@ use garenne_crds::{
     OnUnroutable, Ordering, RateLimit, TypeName,
     permissions::{Permissions, user_name},
     resolve::{Client, UNSET_NAMESPACE},
+    schema::{Declared, Schema},
     topology::{
         Arguments, DesiredState, EventRoute, Exchange, ExchangeBinding, Queue, QueueBinding,
         Topology,
@@ -86,6 +87,13 @@ pub enum Object {
     Published {
         r#type: TypeName,
         format: Format,
+    },
+    /// `role` is `reads` or `writes`.
+    Schema {
+        role: &'static str,
+        r#type: TypeName,
+        version: u32,
+        schema: Schema,
     },
 }
 
@@ -217,6 +225,16 @@ impl Object {
             format,
         });
         published.collect()
+    }
+
+    pub fn of_schemas(role: &'static str, mut all: Vec<Declared>) -> impl Iterator<Item = Self> {
+        all.sort_by_key(|it| (it.event_type.clone(), it.version));
+        all.into_iter().map(move |it| Self::Schema {
+            role,
+            r#type: it.event_type,
+            version: it.version,
+            schema: it.schema,
+        })
     }
 
     /// The broker user of a consumer or publisher, and the Secret that its pods read.

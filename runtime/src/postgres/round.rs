@@ -59,6 +59,7 @@ fn verdict_of(sent: &Sent) -> Verdict {
         ErrorKind::BrokerUnavailable | ErrorKind::EventBusClosed => Verdict::Unsent,
         ErrorKind::UnroutableEvent
         | ErrorKind::InvalidEvent
+        | ErrorKind::SchemaMismatch
         | ErrorKind::NotDeclared
         | ErrorKind::Amqp(403 | 406) => Verdict::Refused(error.code().into()),
         _ => Verdict::Failed(error.code().into()),

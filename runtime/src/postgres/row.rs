@@ -7,8 +7,8 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use garenne_amqp::format::{EncodedEvent, Metadata, Payload, Trace, envelope};
-use garenne_crds::binding::Binding;
+use garenne_amqp::format::{self, EncodedEvent, Metadata, Payload, Trace, envelope};
+use garenne_crds::{Format, binding::Binding};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -75,10 +75,27 @@ pub(super) fn write(event: &EncodedEvent) -> Result<Cow<'_, str>, Error> {
         .map_err(|_| damaged())
 }
 
+/// The event of a row, if it fits the schema of today. That may have changed since it was written.
 pub(super) fn read(stored: &Bytes, binding: &Binding) -> Result<EncodedEvent, Error> {
     if let Some(rest) = stored.strip_prefix(DRAFT.as_bytes()) {
         return encode_draft(rest.strip_suffix(b"}").unwrap_or(rest), binding);
     }
+    let event = read_finished(stored)?;
+    let event_type = event.metadata.event_type.as_str();
+    if binding.schemas.contains_key(event_type) {
+        let format = match event.is_envelope {
+            true => Format::Envelope,
+            false => binding.format_of(event_type),
+        };
+        let message = event.to_message()?;
+        let decoded = format::decode(format, event_type, &message, event.body.len());
+        let (decoded, _) = decoded.map_err(|why| Error::new(ErrorKind::InvalidEvent, why))?;
+        binding.check_payload(event_type, event.metadata.version, Some(&decoded.payload))?;
+    }
+    Ok(event)
+}
+
+fn read_finished(stored: &Bytes) -> Result<EncodedEvent, Error> {
     let decoded = match envelope::decode(stored) {
         Ok(decoded) => return Ok(EncodedEvent::envelope(decoded.metadata, stored.clone())),
         Err(_) if stored.starts_with(WRAPPED) => serde_json::from_slice(stored),
@@ -120,6 +137,7 @@ fn encode_draft(json: &[u8], binding: &Binding) -> Result<EncodedEvent, Error> {
         .occurred_at(stored.occurred_at.into())
         .context(context);
     let draft = stored.key.into_iter().fold(draft, Draft::key);
+    draft.check_schema(binding)?;
     let format = binding.format_of(&stored.event_type);
     draft.encode(format, Trace::default(), || binding.source())
 }

@@ -11,7 +11,7 @@ use garenne_amqp::{
     format::{EncodedEvent, Metadata, Payload, Trace, Unencoded, cloud_events},
     message::headers,
 };
-use garenne_crds::Format;
+use garenne_crds::{Format, binding::Binding};
 use serde::Serialize;
 
 use crate::{
@@ -212,6 +212,15 @@ impl Draft {
     #[cfg(feature = "testing")]
     pub(crate) fn is_json(&self) -> bool {
         !matches!(self.payload, Ok(Payload::Bytes { .. }))
+    }
+
+    /// Fails if the payload does not fit the schema that this writer has for it.
+    pub(crate) fn check_schema(&self, binding: &Binding) -> Result<(), Error> {
+        if binding.schemas.is_empty() {
+            return Ok(());
+        }
+        let json = self.payload.as_ref().map_err(Error::clone)?.as_json();
+        Ok(binding.check_payload(&self.event_type, self.version, json)?)
     }
 
     /// Fills in the rest and writes the body. `trace` is that of the span which publishes it, if any,

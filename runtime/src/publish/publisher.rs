@@ -151,7 +151,8 @@ impl Publisher {
         let binding = self.binding.current();
         let (span, trace) = spans::publish(&binding.exchange, &draft);
         let format = binding.format_of(&draft.event_type);
-        let encoded = draft.encode(format, trace, || binding.source());
+        let fitting = draft.check_schema(&binding);
+        let encoded = fitting.and_then(|()| draft.encode(format, trace, || binding.source()));
         let checked = encoded.and_then(|event| {
             self.check_declared(&event)?;
             self.sender.check_size(&event)?;

@@ -5,6 +5,7 @@
 //! and timeouts take no time.
 
 mod message;
+mod schemas;
 
 use std::{
     collections::BTreeMap,
@@ -24,6 +25,7 @@ use garenne_crds::{
     topology::keep_exchange,
 };
 pub use message::Message;
+pub use schemas::{read_schema, written_schema};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -97,9 +99,11 @@ impl TestBus {
     ///
     /// # Errors
     ///
-    /// If the event is invalid, or no consumer lists its type.
+    /// If the event is invalid, no consumer lists its type, or the manifests have writers of its type
+    /// and it fits the schema of none.
     pub fn send(&self, event: impl Into<Draft>) -> Result<String, Error> {
         let mut draft = event.into();
+        schemas::check_as_any_writer(&draft, &self.topology())?;
         let id = draft
             .id
             .get_or_insert_with(|| uuid::Uuid::now_v7().to_string())

@@ -44,7 +44,7 @@ impl Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
-            ErrorKind::InvalidEvent => StatusCode::BAD_REQUEST,
+            ErrorKind::InvalidEvent | ErrorKind::SchemaMismatch => StatusCode::BAD_REQUEST,
             ErrorKind::NotDeclared | ErrorKind::Amqp(403) => StatusCode::FORBIDDEN,
             ErrorKind::Amqp(404) => StatusCode::NOT_FOUND,
             ErrorKind::Amqp(406) => StatusCode::PAYLOAD_TOO_LARGE,

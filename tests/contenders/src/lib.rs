@@ -62,7 +62,7 @@ pub enum Task {
 }
 
 /// The payload of every event.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[expect(missing_docs, reason = "only its shape matters")]
 pub struct Order {
@@ -74,7 +74,7 @@ pub struct Order {
 }
 
 /// One line of an [`Order`].
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[expect(missing_docs, reason = "only its shape matters")]
 pub struct Line {

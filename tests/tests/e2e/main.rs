@@ -15,6 +15,7 @@ mod playground;
 mod plugin;
 mod postgres;
 mod runtime;
+mod schemas;
 mod sidecar;
 mod tutorial;
 mod validation;

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use garenne_crds::Listed;
 use k8s_openapi::{
     api::core::v1::{Namespace, ObjectReference},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -185,7 +186,7 @@ impl Kubernetes {
     }
 
     /// Untyped, so that it also serves an object whose spec cannot be read.
-    fn api<'a>(&self, object: &'a ObjectReference) -> (Api<DynamicObject>, &'a str) {
+    fn api<'a>(&self, object: &'a ObjectReference) -> (Api<Listed<DynamicObject>>, &'a str) {
         let text = |field: &'a Option<String>| field.as_deref().unwrap_or_default();
         let (group, version) = text(&object.api_version)
             .split_once('/')

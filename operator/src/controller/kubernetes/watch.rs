@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::StreamExt;
+use garenne_crds::Listed;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
@@ -200,6 +201,17 @@ impl<K: Namespaced> Store<K> {
     fn claim_of(&self, key: &Key, object: &DeserializeGuard<K>) -> (Option<String>, Key) {
         let readable = object.0.as_ref().ok();
         (readable.map(|it| (self.claim)(key, it).into()), key.clone())
+    }
+}
+
+/// The event of a watch, as a store takes it.
+pub fn guarded<K>(event: Event<Listed<K>>) -> Event<DeserializeGuard<K>> {
+    match event {
+        Event::Init => Event::Init,
+        Event::InitApply(listed) => Event::InitApply(listed.0),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(listed) => Event::Apply(listed.0),
+        Event::Delete(listed) => Event::Delete(listed.0),
     }
 }
 

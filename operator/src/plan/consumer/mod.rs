@@ -36,7 +36,7 @@ use super::{
 };
 use crate::{
     key::Key,
-    problem::{Problem, Reason, some_of},
+    problem::{Problem, Reason, invalid_spec, some_of},
 };
 
 /// One EventConsumer, with its exchange.
@@ -106,6 +106,7 @@ impl Consumer<'_> {
         let blocker = self.collision(snapshot);
         let blocker = blocker.or_else(|| self.mismatch(&queues.differences, snapshot));
         let blocker = blocker.or(granted.problem.clone());
+        let blocker = blocker.or_else(|| invalid_spec(&self.spec.schema_violations()));
 
         // One that was served keeps what is still allowed. A new one gets all or nothing, and is
         // told nothing about the broker's queues unless it has access.

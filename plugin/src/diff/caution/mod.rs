@@ -3,6 +3,7 @@
 mod consumer;
 mod names;
 mod ordering;
+mod schemas;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,6 +28,18 @@ pub fn between(from: &Manifests, to: &Manifests) -> Vec<Caution> {
     compare(&from.exchanges, &to.exchanges, &mut found, exchange);
     compare(&from.publishers, &to.publishers, &mut found, publisher);
     compare(&from.consumers, &to.consumers, &mut found, consumer::check);
+    compare(
+        &from.publishers,
+        &to.publishers,
+        &mut found,
+        schemas::publisher,
+    );
+    compare(
+        &from.consumers,
+        &to.consumers,
+        &mut found,
+        schemas::consumer,
+    );
     found.extend(names::moves(from, to));
     found.extend(names::renames(from, to));
     found.into_iter().collect()

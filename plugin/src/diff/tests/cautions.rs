@@ -2,6 +2,8 @@
 
 use super::*;
 
+const V1: &str = "{type: a, schemas: [{version: 1, schema: {}}]}";
+
 #[test]
 fn each_risky_change_gets_its_second_look_and_no_other() {
     let access = |grants: &str| vec![exchange(&format!("access: [{grants}]"))];
@@ -15,6 +17,18 @@ fn each_risky_change_gets_its_second_look_and_no_other() {
     };
     let cases: Vec<(Vec<String>, Vec<String>, &[&str])> = vec![
         (vec![], billing(""), &[]),
+        (types(V1), types("{type: a}"), &["drops the schemas of `a`"]),
+        (
+            types(V1),
+            types(&V1.replace('1', "2")),
+            &["retires version 1 of `a`"],
+        ),
+        (types("{type: a}"), types(V1), &[]),
+        (
+            billing(&format!("events: [{V1}]")),
+            billing(""),
+            &["drops the schemas of `a`"],
+        ),
         (
             billing(""),
             billing("prefetch: 50, retry: {maxAttempts: 9}"),

@@ -213,7 +213,10 @@ impl Settler {
             self.hooks.failure(&error);
             let is_final = match error.kind() {
                 ErrorKind::EventBusClosed => return Err(Interrupted),
-                ErrorKind::UnroutableEvent | ErrorKind::InvalidEvent | ErrorKind::Amqp(406) => true,
+                ErrorKind::UnroutableEvent
+                | ErrorKind::InvalidEvent
+                | ErrorKind::SchemaMismatch
+                | ErrorKind::Amqp(406) => true,
                 // The spec has dropped its result type, so no permission for it will come.
                 ErrorKind::Amqp(403) => declared.is_none(),
                 _ => false,
@@ -238,6 +241,7 @@ impl Settler {
     async fn send_result(&self, config: &QueueConfig, draft: Draft) -> Result<(), Error> {
         let (span, trace) = spans::publish(&config.exchange, &draft);
         let send = async {
+            draft.check_schema(&self.binding.current())?;
             let event = draft.encode(Format::Envelope, trace, String::new)?;
             spans::identify(&span, &event.metadata);
             self.sender

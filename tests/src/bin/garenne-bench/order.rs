@@ -1,6 +1,7 @@
 //! The event of every run, and the YAML that declares its queues.
 
 use garenne_contenders::{EXCHANGE, Line, NAME, Order, TYPE};
+use serde_json::json;
 
 /// An envelope of exactly `bytes`, with as many lines as fit: a payload that is one long string
 /// would spare the parsers.
@@ -35,7 +36,11 @@ pub fn envelope(bytes: usize) -> String {
 }
 
 /// The retry delay outlasts the run, so that each event is copied once.
-pub fn manifests(prefetch: u16, is_ordered: bool) -> String {
+pub fn manifests(prefetch: u16, is_ordered: bool, has_schema: bool) -> String {
+    let schemas = match has_schema {
+        true => json!([{"version": 1, "schema": schemars::schema_for!(Order)}]),
+        false => json!([]),
+    };
     let ordering = if is_ordered { ", ordering: {}" } else { "" };
     format!(
         "
@@ -52,7 +57,7 @@ spec: {{exchangeRef: {{name: {EXCHANGE}}}, events: [{{type: {TYPE}}}], prefetch:
 apiVersion: garenne.dev/v1alpha1
 kind: EventPublisher
 metadata: {{name: {NAME}}}
-spec: {{exchangeRef: {{name: {EXCHANGE}}}, events: [{{type: {TYPE}}}]}}
+spec: {{exchangeRef: {{name: {EXCHANGE}}}, events: [{{type: {TYPE}, schemas: {schemas}}}]}}
 "
     )
 }

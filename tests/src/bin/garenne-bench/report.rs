@@ -28,7 +28,8 @@ const RATIOS: [(&str, Row, &[Contender]); 9] = [
 ];
 
 /// Each is the rate of another way to use Garenne over that of the plain one.
-const VARIANTS: [(&str, Row, Contender); 2] = [
+const VARIANTS: [(&str, Row, Contender); 3] = [
+    ("schema_vs_none", Row::Publish, Contender::Schema),
     ("sidecar_vs_runtime", Row::Consume, Contender::Sidecar),
     ("ordered_vs_unordered", Row::Keyed, Contender::Ordered),
 ];

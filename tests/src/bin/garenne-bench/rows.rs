@@ -39,6 +39,8 @@ pub enum Contender {
     Sidecar,
     /// Garenne with `ordering`
     Ordered,
+    /// Garenne with a schema for the order
+    Schema,
 }
 
 impl Row {
@@ -96,7 +98,7 @@ impl Row {
             Self::Consume => &[Garenne, Lapin, Amqplib, Ruststream, Ruststream64, Sidecar],
             Self::ConsumeDefault => &[Garenne, Lapin, Amqplib, Ruststream, Ruststream64],
             Self::Latency => &[Garenne, Lapin, Amqplib, Sidecar],
-            Self::Publish => &[Garenne, Lapin, Amqplib],
+            Self::Publish => &[Garenne, Lapin, Amqplib, Schema],
             Self::Retry => &[Garenne],
             Self::Backlog => &[Garenne, Sidecar],
             Self::Keyed => &[Garenne, Ordered],

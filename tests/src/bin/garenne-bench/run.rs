@@ -24,7 +24,7 @@ pub async fn measure(
     let job = Job {
         task: row.task(),
         url: vhost.url(),
-        manifests: order::manifests(window, is_ordered),
+        manifests: order::manifests(window, is_ordered, contender == Contender::Schema),
         envelope: order::envelope(settings.bytes as usize),
         count: row.events(settings.events),
         window,
@@ -88,7 +88,7 @@ pub async fn measure(
 
 async fn execute(settings: &Settings, contender: Contender, job: &Job) -> Measurement {
     let words = match contender {
-        Contender::Garenne | Contender::Ordered => settings
+        Contender::Garenne | Contender::Ordered | Contender::Schema => settings
             .under
             .iter()
             .map(Into::into)

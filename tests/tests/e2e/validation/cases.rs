@@ -256,6 +256,7 @@ pub fn cases() -> Vec<Case> {
         "spec.events[0].delivery|unknown field",
     );
     wildcard_rows(&mut row);
+    schema_rows(&mut row);
     setting_rows(&mut row);
     ordering_rows(&mut row);
 

@@ -1,4 +1,4 @@
-//! The cases for wildcards, a consumer's settings and `ordering`.
+//! The cases for wildcards, a consumer's settings, `ordering` and schemas.
 
 use super::case::*;
 
@@ -286,4 +286,39 @@ pub fn ordering_rows(row: &mut impl FnMut(&'static str, &str, &[&str], &'static 
         "spec.events|cannot be combined with AtMostOnce",
     );
     check(entry, &["prefetch: 10"], "spec.events|only spec.prefetch");
+}
+
+pub fn schema_rows(row: &mut impl FnMut(&'static str, &str, &[&str], &'static str)) {
+    let versions = |count| list(count, |it| format!("{{version: {}, schema: {{}}}}", it + 1));
+    let entry = "events: [{type: a.b, schemas: @}]";
+    for kind in [CONSUMER, PUBLISHER] {
+        let with_null = "[{version: 1, schema: {const: null}}]";
+        row(kind, entry, &["[]", with_null, &versions(16)], "");
+        row(
+            kind,
+            entry,
+            &[&versions(17)],
+            "spec.events[0].schemas|at most 16 items",
+        );
+        let twice = "[{version: 1, schema: {}}, {version: 1, schema: {}}]";
+        row(
+            kind,
+            entry,
+            &[twice],
+            "spec.events[0].schemas[1]|Duplicate value",
+        );
+        let zero = "[{version: 0, schema: {}}]";
+        row(
+            kind,
+            entry,
+            &[zero],
+            "schemas[0].version|greater than or equal to 1",
+        );
+        row(
+            kind,
+            entry,
+            &["[{version: 1, schema: text}]"],
+            "schemas[0].schema",
+        );
+    }
 }
