@@ -15,6 +15,7 @@ import {
   stateBadges,
   table,
 } from './parts.js';
+import { typeUrl } from './router.js';
 import { DEAD } from './words.js';
 
 /**
@@ -79,7 +80,11 @@ function describe(consumer) {
   const title = h('h1', {}, name, stateBadges(consumer));
   const place = h('p', { class: 'muted' }, `Namespace ${namespace} · Exchange ${exchange}`);
   const totals = ordered && h('tr', {}, h('td', {}, 'All, in order'), countCells(consumer));
-  const types = table('Types', [['Type'], ...COUNT_COLUMNS], [totals, events.map(row)]);
+  const types = table(
+    'Types',
+    [['Type'], ...COUNT_COLUMNS],
+    [totals, events.map((it) => row(it, exchange))],
+  );
   const style = freshness === 'current' ? 'card compact' : 'card compact stale';
   return [
     h('div', {}, title, place),
@@ -88,14 +93,17 @@ function describe(consumer) {
   ];
 }
 
-/** @param {EventStatus} event */
-function row(event) {
+/**
+ * @param {EventStatus} event
+ * @param {string} exchange
+ */
+function row(event, exchange) {
   const marks = [
     event.delivery === 'AtMostOnce' && event.delivery,
     event.format !== 'Envelope' && event.format,
     event.retiring && 'Retiring',
   ];
-  const name = h('span', { class: 'mono' }, event.type);
+  const name = h('a', { class: 'mono', href: typeUrl(exchange, event.type) }, event.type);
   const badges = marks.map((mark) => mark && badge('plain', mark));
   return h('tr', {}, h('td', {}, h('div', { class: 'badges' }, name, badges)), countCells(event));
 }

@@ -3,7 +3,7 @@
 /** @import { Edge, FlowNode, Graph, Overview } from './types.js' */
 
 import { consumersOf, covers, isFound, resourcesOf } from './estate.js';
-import { consumerUrl } from './router.js';
+import { consumerUrl, typeUrl } from './router.js';
 
 /**
  * One for each exchange that anything refers to.
@@ -71,7 +71,8 @@ function connect(exchange, sources, takers) {
     }
     const lacks = (from.length === 0 && 'publisher') || (to.length === 0 && 'consumer');
     const note = lacks ? `no ${lacks} in view` : undefined;
-    return { id, column: 'type', namespace: '', name, types: [name], findings: [], note };
+    const href = typeUrl(exchange, name);
+    return { id, column: 'type', namespace: '', name, types: [name], findings: [], note, href };
   };
   const types = [...new Set([...published, ...unfed])].sort().map(typeNode);
   return { exchange, nodes: [...sources, ...types, ...takers], edges };

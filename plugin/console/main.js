@@ -13,6 +13,7 @@ import { onKey, showKeys } from './keyboard.js';
 import { overviewView } from './overview.js';
 import { badge, loading } from './parts.js';
 import { onNavigate } from './router.js';
+import { typeView } from './type.js';
 
 const REFRESH_MS = 3_000;
 /** Counts that were read longer ago are marked as stale. */
@@ -52,12 +53,15 @@ function route() {
 /** @param {string} path */
 function viewOf(path) {
   // The characters of these names need no escapes.
-  const [, first, namespace, name] = path.split('/');
+  const [, first, namespace, name, type] = path.split('/');
   if (first === 'consumers') {
     return consumerView(namespace, name);
   }
   if (first === 'exchanges') {
     return exchangeView(namespace, name);
+  }
+  if (first === 'types') {
+    return typeView(`${namespace}/${name}`, type);
   }
   return first === 'flow' ? flowView() : overviewView();
 }

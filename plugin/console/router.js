@@ -54,6 +54,14 @@ export function exchangeUrl({ namespace, name }) {
   return `/exchanges/${encodeURIComponent(namespace)}/${encodeURIComponent(name)}`;
 }
 
+/**
+ * @param {string} exchange As `namespace/name`.
+ * @param {string} type
+ */
+export function typeUrl(exchange, type) {
+  return `/types/${exchange}/${encodeURIComponent(type)}`;
+}
+
 /** @param {Cause | null} cause */
 export function groupUrl(cause) {
   return urlWith({

@@ -35,7 +35,13 @@ export interface Resource extends Counts {
     waiting: number | null;
     findings: Finding[];
   }[];
-  wiring: { exchange: string; publishes: string[] };
+  wiring: { exchange: string; publishes: string[]; writes: Schema[]; reads: Schema[] };
+}
+
+export interface Schema {
+  type: string;
+  version: number;
+  text: string;
 }
 
 export interface Overview {

@@ -8,6 +8,7 @@ mod freshness;
 use anyhow::Result;
 use garenne_crds::{
     EventConsumer, EventExchange, EventPublisher, ExchangeRef,
+    schema::Declared,
     status::{Backlog, BrokerStatus, Counts, EventStatus, Progress, Warning},
 };
 use kube::{Resource, ResourceExt, core::DeserializeGuard};
@@ -115,6 +116,28 @@ pub struct Wiring {
     pub exchange: String,
     /// A publisher's types, or those of a consumer's results.
     pub publishes: Vec<String>,
+    /// The schemas with which it writes those.
+    pub writes: Vec<ShownSchema>,
+    /// The schemas with which a consumer reads.
+    pub reads: Vec<ShownSchema>,
+}
+
+/// One version's schema.
+#[derive(Serialize)]
+pub struct ShownSchema {
+    r#type: String,
+    version: u32,
+    /// Indented here, since a browser would round its large numbers.
+    text: String,
+}
+
+fn shown(schemas: Vec<Declared>) -> Vec<ShownSchema> {
+    let show = |it: Declared| ShownSchema {
+        r#type: it.event_type.to_string(),
+        version: it.version,
+        text: format!("{:#}", it.schema.as_json()),
+    };
+    schemas.into_iter().map(show).collect()
 }
 
 impl Wiring {
@@ -123,6 +146,7 @@ impl Wiring {
         Self {
             exchange: format!("{namespace}/{}", exchange.name),
             publishes: publishes.collect(),
+            ..Self::default()
         }
     }
 }
@@ -262,7 +286,11 @@ impl Entry {
             suspended,
             ordered: consumer.spec.ordering.is_some(),
             blocked: status.blocked,
-            wiring: Wiring::new(&home, &consumer.spec.exchange_ref, results),
+            wiring: Wiring {
+                writes: shown(consumer.spec.written_schemas()),
+                reads: shown(consumer.spec.read_schemas()),
+                ..Wiring::new(&home, &consumer.spec.exchange_ref, results)
+            },
             has_queues: status.binding.is_some(),
             counts: status.counts,
             backlog: status.backlog,
@@ -287,7 +315,11 @@ impl Entry {
         let home = publisher.namespace().unwrap_or_default();
         let types = publisher.spec.types().map(ToString::to_string);
         Self {
-            wiring: Wiring::new(&home, &publisher.spec.exchange_ref, types),
+            wiring: Wiring {
+                writes: shown(publisher.spec.written_schemas()),
+                ..Wiring::new(&home, &publisher.spec.exchange_ref, types)
+            },
+            warnings: publisher.status.clone().unwrap_or_default().warnings,
             ..Self::new(publisher, publisher.status.as_ref().map(|it| &it.progress))
         }
     }

@@ -12,11 +12,12 @@ type Files = &'static [(&'static str, &'static str)];
 
 const PAGE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/console/index.html"));
 /// The page itself tells them apart.
-const VIEWS: [&str; 4] = [
+const VIEWS: [&str; 5] = [
     "/",
     "/flow",
     "/consumers/{namespace}/{name}",
     "/exchanges/{namespace}/{name}",
+    "/types/{namespace}/{exchange}/{type}",
 ];
 const IMAGES: Files = files!["icon.svg"];
 const STYLES: Files = files!["base.css", "parts.css", "views.css", "flow.css"];
@@ -43,6 +44,7 @@ const SCRIPTS: Files = files![
     "parts.js",
     "reasons.js",
     "router.js",
+    "type.js",
     "words.js",
 ];
 

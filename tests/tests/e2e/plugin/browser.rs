@@ -367,3 +367,19 @@ async fn blocks_are_edited_in_their_place_and_skipped() {
     assert_eq!(handled.reaches(3).await, ["a-1", "a-2", "b-2"]);
     assert_eq!(fixture.listed("--reason skipped").await, ["b-1"]);
 }
+
+#[tokio::test]
+async fn a_type_shows_its_schemas_writers_and_readers_in_a_browser() {
+    let events = |field: &str| {
+        let schema = json!({"type": "object", "required": [field]});
+        json!([{"type": PLACED, "schemas": [{"version": 1, "schema": schema}]}])
+    };
+    let fixture = Fixture::new(json!({"events": events("<b>cents</b>")})).await;
+    let wildcard = json!({"events": [{"type": "order.*"}]});
+    fixture.add_consumer("audit", wildcard).await;
+    let spec = json!({"exchangeRef": {"name": "events"}, "events": events("amount")});
+    let namespace = &fixture.namespace;
+    namespace.apply_spec("EventPublisher", "shop", spec).await;
+    let console = Console::start(&fixture, "").await;
+    Browser::start("schemas", &[&console.url]).finish().await;
+}
