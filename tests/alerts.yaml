@@ -301,7 +301,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, kind: EventConsumer, namespace: shop, name: billing, reason: RetriesAtRisk}
             exp_annotations:
-              summary: The broker's settings can lose or hold up messages.
+              summary: Messages can be lost, held up, reordered or misread.
               description: >-
                 EventConsumer shop/billing has the warning RetriesAtRisk.
                 For the cause and the cure, run: kubectl garenne status -n shop

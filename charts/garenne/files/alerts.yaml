@@ -164,7 +164,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The broker's settings can lose or hold up messages.
+          summary: Messages can be lost, held up, reordered or misread.
           description: >-
             {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has the warning {{ $labels.reason }}.
             For the cause and the cure, run: kubectl garenne status -n {{ $labels.namespace }}
