@@ -415,6 +415,13 @@ spec:
                     minimum: 1.0
                     type: integer
                 type: object
+              startFrom:
+                description: Starts it with the exchange's history from an age, such as 7d, or from a time. It counts only when its queues are first made. Default none.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: a start is an age such as 36h or 7d, or a time such as 2026-03-01T09:00:00Z
+                  rule: self.matches('^[1-9][0-9]{0,3}[smhd]$') || (self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9](Z|[+-][0-9]{2}:[0-9]{2})$') && timestamp(self) >= timestamp('1970-01-01T00:00:00Z'))
               suspend:
                 default: false
                 description: When true, pods stop taking messages while the queues keep filling.
@@ -467,6 +474,30 @@ spec:
               blocked:
                 description: 'With ordering: whether an event blocks its key now. Absent if not known.'
                 type: boolean
+              boundAt:
+                description: 'With history: a recent time at which it was bound to all its events.'
+                format: date-time
+                type: string
+              catchUp:
+                description: The events that it is owed, until the operator has made an EventReplay of them.
+                properties:
+                  isStart:
+                    description: True for startFrom, and false for a binding that was missing.
+                    type: boolean
+                  since:
+                    description: The time of the first.
+                    format: date-time
+                    type: string
+                  types:
+                    description: The entries that lack them.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - isStart
+                - since
+                - types
+                type: object
               conditions:
                 description: Ready; Reconciling while something may yet arrive; Stalled when a person is needed.
                 items:

@@ -132,6 +132,27 @@ spec:
                 required:
                 - secretRef
                 type: object
+              history:
+                description: Keeps every event in a stream, for replays, startFrom and trace. No event is then unrouted. Removing it stops the recording, and deletes nothing. Default none.
+                properties:
+                  maxSize:
+                    description: About the most that it takes on each node's disk, such as 500Mi or 20Gi.
+                    maxLength: 21
+                    type: string
+                    x-kubernetes-validations:
+                    - message: a size is 1 to 9999 with one unit of Mi, Gi or Ti, such as 500Mi or 20Gi
+                      rule: self.matches('^[1-9][0-9]{0,3}[MGT]i$')
+                  retention:
+                    description: For how long an event is kept at least, such as 36h or 7d, unless maxSize is reached.
+                    maxLength: 21
+                    type: string
+                    x-kubernetes-validations:
+                    - message: a retention is 1 to 9999 with one unit of s, m, h or d, such as 36h or 7d
+                      rule: self.matches('^[1-9][0-9]{0,3}[smhd]$')
+                required:
+                - maxSize
+                - retention
+                type: object
               name:
                 description: The exchange's name on the broker. Defaults to metadata.name. Immutable.
                 maxLength: 63
@@ -308,6 +329,52 @@ spec:
                   - namespace
                   type: object
                 type: array
+              history:
+                description: The stream of its events, also after spec.history was removed.
+                properties:
+                  bytes:
+                    description: Its size on each node's disk, rounded up to whole segments. Absent if not known.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  gaps:
+                    default: []
+                    description: The last ten times in which it recorded nothing.
+                    items:
+                      description: A time in which a history recorded nothing.
+                      properties:
+                        since:
+                          description: Its start.
+                          format: date-time
+                          type: string
+                        until:
+                          description: Its end. Absent while it lasts.
+                          format: date-time
+                          type: string
+                      required:
+                      - since
+                      type: object
+                    type: array
+                  messages:
+                    description: The events in it, and the empty messages by which readers find its end. Absent if not known.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  recordedAt:
+                    description: When it was last seen to record.
+                    format: date-time
+                    type: string
+                  since:
+                    description: The earliest time that a replay can start from. Absent if not known.
+                    format: date-time
+                    type: string
+                  untakenTypes:
+                    default: []
+                    description: The first 100 types that are declared as published, and that no consumer takes.
+                    items:
+                      type: string
+                    type: array
+                type: object
               lease:
                 description: The Lease of the operator that wrote this, as namespace/name. While that is held, this status is current.
                 type: string
@@ -386,6 +453,9 @@ spec:
         - fieldPath: .spec.broker.vhost
           message: 'is immutable: make a new resource instead'
           rule: self.spec.broker.vhost == oldSelf.spec.broker.vhost
+        - fieldPath: .spec.onUnroutable
+          message: cannot be Fail with history, whose stream takes every event
+          rule: '!has(self.spec.history) || self.spec.onUnroutable != ''Fail'''
         - message: metadata.name may not be more than 63 characters
           rule: size(self.metadata.name) <= 63
     served: true

@@ -340,3 +340,21 @@ tests:
                 Events still flow, but changes are not applied, the counts in status are old, and Garenne's other
                 alerts cannot fire.
       - {eval_time: 30m, alertname: GarenneOperatorAbsent, exp_alerts: *absent}
+
+  - name: a history that stays down alerts, and a brief loss of its leader does not
+    interval: 30s
+    input_series:
+      - series: garenne_history_up{pod="a", namespace="platform", name="events"}
+        values: 1 0 1 1 0+0x4 1 1
+    alert_rule_test:
+      - {eval_time: 1m, alertname: GarenneHistoryDown}
+      - eval_time: 4m
+        alertname: GarenneHistoryDown
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: platform, name: events}
+            exp_annotations:
+              summary: A history does not record, and publishes may hang.
+              description: >-
+                The stream of EventExchange platform/events is down, or the broker refuses it.
+                For the cause and the cure, run: kubectl garenne status -n platform
+      - {eval_time: 5m, alertname: GarenneHistoryDown}

@@ -5,6 +5,7 @@
 //!
 //! | Module | Has |
 //! |---|---|
+//! | [`history`] | An exchange's stream: finding a time in it, reading it, and copying a range |
 //! | [`dead_queue`] | A consumer's dead queue as a source for the mover, and where its letters go |
 //! | [`mover`] | The one way to move messages from a queue to a route |
 //! | [`client`] | Connections, publishing with confirms, consuming with acks, declaring |
@@ -17,6 +18,7 @@ pub mod client;
 pub mod dead_queue;
 mod error;
 pub mod format;
+pub mod history;
 pub mod letter;
 pub mod message;
 pub mod mover;

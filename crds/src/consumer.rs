@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ConsumerName, Credentials, Delay, ExchangeRef, GracePeriod, HandlerTimeout, Invalid, Ordering,
-    RateLimit, TypeName,
+    RateLimit, StartFrom, TypeName,
     schema::{ResultSchema, VersionedSchema},
 };
 
@@ -149,6 +149,10 @@ pub struct EventConsumerSpec {
     /// again within that time, it misses nothing. 0s unbinds at once. At most 168h.
     #[serde(default)]
     pub deletion_grace_period: GracePeriod,
+    /// Starts it with the exchange's history from an age, such as 7d, or from a time. It counts only
+    /// when its queues are first made. Default none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_from: Option<StartFrom>,
     /// The application's own broker user, for brokers on which the operator may not make users.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials: Option<Credentials>,

@@ -7,13 +7,13 @@ use kube::CustomResourceExt;
 use serde_json::json;
 
 use crate::{
-    EventConsumer, EventExchange, EventPublisher,
+    EventConsumer, EventExchange, EventPublisher, EventReplay,
     grammar::Grammar,
     names::{CONSUMER, EXCHANGE},
     validate::{
-        CLASSIC_AT_MOST_ONCE, CONCURRENCY, DEFAULT_NAME, IMMUTABLE, KEY_WITH_PARTITIONS, LONG_NAME,
-        ORDERED_AT_MOST_ONCE, ORDERED_PREFETCH, ORDERED_QUEUES, ORDERING_IS_FIXED, OVERLAP,
-        RESULT_LOOP, WINDOW_IS_FIXED,
+        CLASSIC_AT_MOST_ONCE, CONCURRENCY, DEFAULT_NAME, EMPTY_RANGE, FAIL_WITH_HISTORY, IMMUTABLE,
+        KEY_WITH_PARTITIONS, LONG_NAME, NEW_RESULTS, ORDERED_AT_MOST_ONCE, ORDERED_PREFETCH,
+        ORDERED_QUEUES, ORDERING_IS_FIXED, OVERLAP, RESULT_LOOP, WINDOW_IS_FIXED,
     },
 };
 
@@ -22,7 +22,14 @@ use crate::{
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     let exchange = [
         default_name(&EXCHANGE),
-        vec![immutable(".spec.broker.vhost")],
+        vec![
+            immutable(".spec.broker.vhost"),
+            rule(
+                Some(".spec.onUnroutable"),
+                "!has(self.spec.history) || self.spec.onUnroutable != 'Fail'",
+                FAIL_WITH_HISTORY,
+            ),
+        ],
     ];
     let consumer = [
         default_name(&CONSUMER),
@@ -73,6 +80,23 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         complete(EventExchange::crd(), exchange.concat()),
         complete(EventConsumer::crd(), consumer.concat()),
         complete(EventPublisher::crd(), vec![immutable(".spec.exchangeRef")]),
+        complete(EventReplay::crd(), replay_rules()),
+    ]
+}
+
+fn replay_rules() -> Vec<ValidationRule> {
+    vec![
+        immutable(".spec"),
+        rule(
+            Some(".spec.until"),
+            "timestamp(self.spec.since) < timestamp(self.spec.until)",
+            EMPTY_RANGE,
+        ),
+        rule(
+            Some(".spec.results"),
+            "self.spec.results != 'New' || self.spec.handled == 'RunAgain'",
+            NEW_RESULTS,
+        ),
     ]
 }
 

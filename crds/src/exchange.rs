@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ConsumerName, ExchangeName, Invalid, NamespacePattern, SecretRef, TypePattern, Vhost};
+use crate::{
+    ConsumerName, ExchangeName, History, Invalid, NamespacePattern, SecretRef, TypePattern, Vhost,
+};
 
 /// The exchange, the broker that it lives on, and who may use it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +52,10 @@ pub struct EventExchangeSpec {
     /// discards it, Fail makes publishing it an error.
     #[serde(default)]
     pub on_unroutable: OnUnroutable,
+    /// Keeps every event in a stream, for replays, startFrom and trace. No event is then unrouted.
+    /// Removing it stops the recording, and deletes nothing. Default none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
     /// What other namespaces may do. The exchange's own namespace may consume and publish anything.
     #[serde(default)]
     #[cfg_attr(feature = "kube", schemars(length(max = 256)))]

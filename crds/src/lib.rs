@@ -19,6 +19,7 @@ mod definitions;
 mod duration;
 mod exchange;
 mod grammar;
+mod history;
 #[cfg(feature = "kube")]
 mod listed;
 pub mod manifests;
@@ -28,6 +29,7 @@ pub mod permissions;
 mod publisher;
 mod rate;
 mod references;
+mod replay;
 pub mod resolve;
 pub mod schema;
 #[cfg(feature = "kube")]
@@ -50,6 +52,7 @@ pub use duration::{Delay, GracePeriod, HandlerTimeout};
 pub use exchange::EventExchange;
 pub use exchange::{Broker, EventExchangeSpec, Grant, OnUnroutable};
 pub use grammar::Invalid;
+pub use history::{History, Moment, Retention, Size, StartFrom};
 #[cfg(feature = "kube")]
 pub use listed::Listed;
 pub use names::{
@@ -62,6 +65,9 @@ pub use publisher::EventPublisher;
 pub use publisher::{EventPublisherSpec, PublishedEvent};
 pub use rate::RateLimit;
 pub use references::{Credentials, ExchangeRef, SecretRef};
+#[cfg(feature = "kube")]
+pub use replay::EventReplay;
+pub use replay::{ConsumerRef, EventReplaySpec, OnHandled, ResultIds};
 pub use validate::{Spec, Violation};
 
 /// The `apiVersion` of every resource.

@@ -56,6 +56,7 @@ macro_rules! names {
         schema_from!($name, $grammar);
     )*};
 }
+pub(crate) use names;
 
 names! {
     /// The name of a consumer on the broker. It has no dots, so no two consumers derive the same

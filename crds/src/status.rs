@@ -1,9 +1,12 @@
 //! What the operator reports. It follows kstatus, and a count that is not known is absent, never 0.
 
+mod history;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::history::{CatchUp, EventReplayStatus, Gap, HistoryStatus, TypeCount};
 use crate::{ConsumedEvent, Delay, DeliveryGuarantee, EventRetry, Format, RateLimit, TypeName};
 
 /// The reason of the warning that events wait, and none is being settled.
@@ -20,6 +23,9 @@ pub struct EventExchangeStatus {
     /// The kept events that no queue took. Absent if not known, or if none is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unrouted: Option<u64>,
+    /// The stream of its events, also after spec.history was removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<HistoryStatus>,
     /// The broker in use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub broker: Option<BrokerStatus>,
@@ -94,6 +100,12 @@ pub struct EventConsumerStatus {
     /// The counts of each event type. With ordering the types share their queues, and have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<EventStatus>,
+    /// With history: a recent time at which it was bound to all its events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound_at: Option<Time>,
+    /// The events that it is owed, until the operator has made an EventReplay of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catch_up: Option<CatchUp>,
     /// True while the consumer name on the broker is this resource's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub owns_queues: bool,

@@ -6,7 +6,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     ConsumedEvent, DeliveryGuarantee, EventConsumerSpec, EventExchangeSpec, EventPublisherSpec,
-    Invalid, Ordering, Profile, QueueType, TypeName, schema::VersionedSchema,
+    EventReplaySpec, Invalid, OnHandled, OnUnroutable, Ordering, Profile, QueueType, ResultIds,
+    TypeName, schema::VersionedSchema,
 };
 
 /// One thing that the API server would refuse.
@@ -29,7 +30,7 @@ impl Violation {
     }
 }
 
-/// The spec of one of the three kinds.
+/// The spec of one of the four kinds.
 pub trait Spec: Serialize + DeserializeOwned + sealed::Sealed {
     /// The resource's `kind`.
     const KIND: &str;
@@ -47,6 +48,7 @@ mod sealed {
     impl Sealed for crate::EventExchangeSpec {}
     impl Sealed for crate::EventConsumerSpec {}
     impl Sealed for crate::EventPublisherSpec {}
+    impl Sealed for crate::EventReplaySpec {}
 }
 
 pub(crate) const LONG_NAME: &str = "metadata.name may not be more than 63 characters";
@@ -73,11 +75,18 @@ pub(crate) const ORDERING_IS_FIXED: &str =
 pub(crate) const WINDOW_IS_FIXED: &str =
     "is immutable, as pods that differ in it would reorder events after a crash";
 
+pub(crate) const FAIL_WITH_HISTORY: &str =
+    "cannot be Fail with history, whose stream takes every event";
+pub(crate) const EMPTY_RANGE: &str = "must be later than since";
+pub(crate) const NEW_RESULTS: &str = "New needs handled: RunAgain";
+
 impl Spec for EventExchangeSpec {
     const KIND: &str = "EventExchange";
 
     fn violations(&self, resource_name: &str) -> Vec<Violation> {
         let mut found = Checks::named(resource_name, self.exchange_name(resource_name).err());
+        let cannot_fail = self.history.is_some() && self.on_unroutable == OnUnroutable::Fail;
+        found.refuse(cannot_fail, "spec.onUnroutable", FAIL_WITH_HISTORY);
         found.items("spec.access", self.access.len(), 0..=256);
         for (index, grant) in self.access.iter().enumerate() {
             for (list, length) in [
@@ -184,6 +193,35 @@ impl Spec for EventPublisherSpec {
 
     fn immutable_changes(&self, old: &Self, _: &str) -> Vec<Violation> {
         changed([("spec.exchangeRef", self.exchange_ref != old.exchange_ref)])
+    }
+}
+
+impl Spec for EventReplaySpec {
+    const KIND: &str = "EventReplay";
+
+    fn violations(&self, resource_name: &str) -> Vec<Violation> {
+        let mut found = Checks::named(resource_name, None);
+        found.items("spec.types", self.types.len(), 0..=100);
+        let key_length = self.key.as_ref().map_or(1, |key| key.chars().count());
+        found.refuse(
+            key_length == 0,
+            "spec.key",
+            "should be at least 1 chars long",
+        );
+        found.refuse(
+            key_length > 255,
+            "spec.key",
+            "Too long: may not be more than 255 characters",
+        );
+        let is_empty = self.since.timestamp() >= self.until.timestamp();
+        found.refuse(is_empty, "spec.until", EMPTY_RANGE);
+        let renews_skipped = self.results == ResultIds::New && self.handled == OnHandled::Skip;
+        found.refuse(renews_skipped, "spec.results", NEW_RESULTS);
+        found.0
+    }
+
+    fn immutable_changes(&self, old: &Self, _: &str) -> Vec<Violation> {
+        changed([("spec", self != old)])
     }
 }
 

@@ -1,4 +1,4 @@
--- Argo CD's health check for EventExchange, EventConsumer and EventPublisher.
+-- Argo CD's health check for Garenne's resources. An EventReplay is Ready once it is Complete.
 local status = obj.status or {}
 if status.observedGeneration ~= obj.metadata.generation then
   return {status = "Progressing", message = "Waiting for the Garenne operator"}

@@ -10,3 +10,4 @@ configMapGenerator:
       - resource.customizations.health.garenne.dev_EventExchange=health.lua
       - resource.customizations.health.garenne.dev_EventConsumer=health.lua
       - resource.customizations.health.garenne.dev_EventPublisher=health.lua
+      - resource.customizations.health.garenne.dev_EventReplay=health.lua

@@ -54,6 +54,14 @@ pub const UNROUTED: ResourceGauge = ResourceGauge {
     name: "garenne_unrouted_messages",
     help: "Kept events of an EventExchange that no queue took.",
 };
+pub const HISTORY_UP: ResourceGauge = ResourceGauge {
+    name: "garenne_history_up",
+    help: "Whether the stream of an EventExchange with history records its events.",
+};
+pub const HISTORY_SINCE: ResourceGauge = ResourceGauge {
+    name: "garenne_history_start_time_seconds",
+    help: "The earliest time that a replay can start from.",
+};
 pub const BLOCKED: ResourceGauge = ResourceGauge {
     name: "garenne_consumer_blocked",
     help: "Whether an event of an ordered consumer blocks its key.",
@@ -80,6 +88,8 @@ const RESOURCE_GAUGES: &[ResourceGauge] = &[
     SUSPENDED,
     ORPHAN_MESSAGES,
     UNROUTED,
+    HISTORY_UP,
+    HISTORY_SINCE,
     BLOCKED,
     READY,
     STALLED,

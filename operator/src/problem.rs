@@ -16,6 +16,9 @@ pub enum Reason {
     Resuming,
     Deleting,
     InternalError,
+    HistoryDown,
+    ConsumerNotReady,
+    Replaying,
     SecretInvalid,
     LoginRefused,
     BrokerForbidden,
@@ -26,6 +29,10 @@ pub enum Reason {
     SecretTaken,
     PermissionsTooLong,
     InvalidSpec,
+    HistoryMissing,
+    HistoryRefused,
+    ReplayInvalid,
+    RangeNotInHistory,
 }
 
 impl Reason {
@@ -35,9 +42,10 @@ impl Reason {
         match self {
             ExchangeMissing | ExchangeNotReady | SecretMissing | BrokerUnreachable
             | BrokerError | ApiServerError | NodeDown | ConsumersNotBound | Resuming | Deleting
-            | InternalError => false,
+            | InternalError | HistoryDown | ConsumerNotReady | Replaying => false,
             SecretInvalid | LoginRefused | BrokerForbidden | AccessDenied | VhostTaken
-            | NameTaken | ArgumentsDiffer | SecretTaken | PermissionsTooLong | InvalidSpec => true,
+            | NameTaken | ArgumentsDiffer | SecretTaken | PermissionsTooLong | InvalidSpec
+            | HistoryMissing | HistoryRefused | ReplayInvalid | RangeNotInHistory => true,
         }
     }
 

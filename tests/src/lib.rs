@@ -9,6 +9,7 @@
 mod binding_folder;
 mod broker;
 mod certificates;
+mod events;
 mod kubernetes;
 mod paths;
 mod pgbouncer;
@@ -22,6 +23,7 @@ mod wait;
 pub use binding_folder::BindingFolder;
 pub use broker::{Broker, Management, Vhost, encode, http};
 pub use certificates::{Authority, Identity};
+pub use events::{Events, next_second};
 pub use kubernetes::{Chart, Cluster, ControlPlane, Namespace, Operator};
 pub use paths::{binary, example, node, python, root, tool};
 pub use pgbouncer::PgBouncer;

@@ -16,7 +16,7 @@ impl Stack {
             let control_plane = ControlPlane::start().await;
             Chart::default().install(control_plane.cluster()).await;
             // This also refreshes kubectl's cache, which it would not do for an unknown category.
-            eventually_eq("kubectl knows the category garenne", 3, async || {
+            eventually_eq("kubectl knows the category garenne", 4, async || {
                 let list = ["api-resources", "--categories=garenne", "--output=name"];
                 control_plane
                     .cluster()

@@ -2,13 +2,18 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use garenne_crds::topology::{DesiredState, OrderedRole, Queue, TIMEOUT_ARGUMENT, window_of};
+use garenne_crds::topology::{
+    DesiredState, OrderedRole, Queue, SEGMENT_ARGUMENT, TIMEOUT_ARGUMENT, window_of,
+};
 
 use super::{connection::Connection, topology::TopologyChannel};
 use crate::error::{Error, ErrorKind};
 
 /// What the names of the exchanges and queues for unrouted events start with.
 const FOR_UNROUTED: &str = "garenne.@";
+
+/// The one other name that starts so.
+const FOR_HISTORY: &str = "garenne.@history.";
 
 /// By a partition's name, its window if it was made with another than a new one gets.
 pub type Windows = BTreeMap<String, u16>;
@@ -20,16 +25,18 @@ pub async fn declare(
     connection: &Connection,
     deadline: Duration,
 ) -> Result<Windows, Error> {
-    let is_for_unrouted = |error: &Error| error.to_string().contains(FOR_UNROUTED);
+    let is_for_unrouted = |error: &Error| {
+        let text = error.to_string();
+        text.contains(FOR_UNROUTED) && !text.contains(FOR_HISTORY)
+    };
+    let is_kept = |name: &str| !name.starts_with(FOR_UNROUTED) || name.starts_with(FOR_HISTORY);
     match declare_all(topology, connection, deadline).await {
         Err(error) if error.kind == ErrorKind::Refused(403) && is_for_unrouted(&error) => {
             tracing::warn!(%error, "publishing an event that no queue takes may fail");
             let mut rest = topology.clone();
-            rest.exchanges
-                .retain(|it| !it.name.starts_with(FOR_UNROUTED));
-            rest.queues.retain(|it| !it.name.starts_with(FOR_UNROUTED));
-            rest.bindings
-                .retain(|it| !it.queue.starts_with(FOR_UNROUTED));
+            rest.exchanges.retain(|it| is_kept(&it.name));
+            rest.queues.retain(|it| is_kept(&it.name));
+            rest.bindings.retain(|it| is_kept(&it.queue));
             declare_all(&rest, connection, deadline).await
         }
         declared => declared,
@@ -64,6 +71,9 @@ async fn declare_all(
             Some((partition, window)) => drop(windows.insert(partition, window)),
             // A queue cannot gain an argument.
             None if differs_in(TIMEOUT_ARGUMENT, &error) => {}
+            None if is_other_retention(queue, &error) => {
+                tracing::warn!(%error, "the history keeps its limits: a policy can change them");
+            }
             None => return Err(declaring(queue, error)),
         }
         channel = TopologyChannel::open(connection, deadline).await?;
@@ -95,6 +105,11 @@ fn recorded_window(topology: &DesiredState, queue: &Queue, error: &Error) -> Opt
     let (length, _) = text.rsplit_once("current is '")?.1.split_once('\'')?;
     let partition = OrderedRole::Work(number).queue(&consumer);
     Some((partition, window_of(length.parse().ok()?)?))
+}
+
+fn is_other_retention(queue: &Queue, error: &Error) -> bool {
+    let limits = ["x-max-age", "x-max-length-bytes", SEGMENT_ARGUMENT];
+    queue.arguments.contains_key(SEGMENT_ARGUMENT) && limits.iter().any(|it| differs_in(it, error))
 }
 
 fn differs_in(argument: &str, error: &Error) -> bool {

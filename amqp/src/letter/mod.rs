@@ -22,7 +22,7 @@ const IN_DOUBT: &str = "x-garenne-in-doubt";
 /// Why the broker itself dead-lettered a message.
 const BROKER_REASON: &str = "x-last-death-reason";
 /// The most that a body is unpacked to: the default of the broker's `max_message_size`.
-const LARGEST_BODY: usize = 16 << 20;
+pub(crate) const LARGEST_BODY: usize = 16 << 20;
 
 /// A dead letter. It has no `Debug`, which would show the body.
 pub struct DeadLetter {

@@ -52,6 +52,10 @@ pub const EDITED_FROM: &str = "x-edited-from";
 pub const REDELIVERED: &str = "x-redelivered";
 /// Marks a message that is sent again, after a publish that may have arrived.
 pub const RESEND: &str = "x-resend";
+/// On a copy from the history, the run under which inboxes and claims are to handle it once more.
+pub const REPLAY_RUN: &str = "x-replay-run";
+/// Beside that, `new` if its result is to have an id of that run.
+pub const REPLAY_RESULTS: &str = "x-replay-results";
 /// When a handler last said of the event that what it depends on is unavailable.
 pub const POSTPONED_AT: &str = "x-postponed-at";
 /// How often it has said so although other events had succeeded since.
@@ -99,6 +103,8 @@ pub(crate) fn is_own(name: &str) -> bool {
         REDELIVERIES,
         POSTPONED_AT,
         OWN_FAILURES,
+        REPLAY_RUN,
+        REPLAY_RESULTS,
         DROPPED,
     ];
     let of_edit = [EDITED_BY, EDITED_AT, EDITED_FROM];

@@ -28,6 +28,12 @@ impl Incoming {
         self.message.properties.headers.is_resend()
     }
 
+    /// Whether a replay has it run again, for a result with the id that the first run gave.
+    pub fn repeats_its_result(&self) -> bool {
+        let all = &self.message.properties.headers;
+        all.get(headers::REPLAY_RUN).is_some() && all.get(headers::REPLAY_RESULTS).is_none()
+    }
+
     /// Whether a handler has failed on it before.
     pub fn has_failed(&self) -> bool {
         let all = &self.message.properties.headers;

@@ -21,7 +21,7 @@ mod reader;
 mod rotation;
 mod source;
 mod spool;
-mod subscription;
+pub(crate) mod subscription;
 
 use std::time::Duration;
 

@@ -24,7 +24,7 @@ impl Pacer {
     }
 
     /// Waits for the next move, for a tick at most, and gives how many are due.
-    pub(super) async fn due(&mut self) -> usize {
+    pub(crate) async fn due(&mut self) -> usize {
         sleep(self.next_due.duration_since(Instant::now()).min(TICK)).await;
         let now = Instant::now();
         self.next_due = self.next_due.max(now.checked_sub(TICK).unwrap_or(now));
@@ -32,7 +32,7 @@ impl Pacer {
         overdue.map_or(0, |late| 1 + late.div_duration_f64(self.interval) as usize)
     }
 
-    pub(super) fn spend(&mut self, moves: usize) {
+    pub(crate) fn spend(&mut self, moves: usize) {
         self.next_due += self.interval * moves as u32;
     }
 }

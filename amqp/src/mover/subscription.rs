@@ -26,7 +26,7 @@ pub(super) async fn subscribe(
 }
 
 /// `None` after `silence`, or if the broker has cancelled the subscription.
-pub(super) async fn next(
+pub(crate) async fn next(
     subscription: &mut Consumer,
     silence: Duration,
 ) -> Result<Option<Delivery>, Error> {

@@ -169,6 +169,17 @@ groups:
             {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has the warning {{ $labels.reason }}.
             For the cause and the cure, run: kubectl garenne status -n {{ $labels.namespace }}
 
+      - alert: GarenneHistoryDown
+        expr: max by (namespace, name) (garenne_history_up) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: A history does not record, and publishes may hang.
+          description: >-
+            The stream of EventExchange {{ $labels.namespace }}/{{ $labels.name }} is down, or the broker refuses it.
+            For the cause and the cure, run: kubectl garenne status -n {{ $labels.namespace }}
+
       - alert: GarenneBrokerUnreachable
         expr: max by (namespace, name) (garenne_broker_reachable) == 0
         for: 5m

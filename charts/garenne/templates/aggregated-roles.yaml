@@ -6,7 +6,7 @@ metadata:
   labels: {{- include "garenne.labels" (list . (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) | nindent 4 }}
 rules:
   - apiGroups: [garenne.dev]
-    resources: [eventexchanges, eventconsumers, eventpublishers]
+    resources: [eventexchanges, eventconsumers, eventpublishers, eventreplays]
     verbs: [get, list, watch]
 ---
 # Not EventExchanges: whoever writes one wields the Secrets of its namespace, and decides who may use the broker.
@@ -17,6 +17,6 @@ metadata:
   labels: {{- include "garenne.labels" (list . (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true")) | nindent 4 }}
 rules:
   - apiGroups: [garenne.dev]
-    resources: [eventconsumers, eventpublishers]
+    resources: [eventconsumers, eventpublishers, eventreplays]
     verbs: [create, update, patch, delete, deletecollection]
 {{- end }}

@@ -2,8 +2,12 @@
 - apiGroups: [garenne.dev]
   resources: [eventexchanges, eventconsumers, eventpublishers]
   verbs: [get, list, watch, patch]
+{{- /* It makes replays for startFrom, and for a binding that was missing. */}}
 - apiGroups: [garenne.dev]
-  resources: [eventexchanges/status, eventconsumers/status, eventpublishers/status]
+  resources: [eventreplays]
+  verbs: [get, list, watch, create]
+- apiGroups: [garenne.dev]
+  resources: [eventexchanges/status, eventconsumers/status, eventpublishers/status, eventreplays/status]
   verbs: [patch]
 {{- /* It deletes no Secret. Where OwnerReferencesPermissionEnforcement is on, changing one's owner takes that permission. */}}
 - apiGroups: [""]

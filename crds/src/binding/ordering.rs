@@ -116,6 +116,21 @@ impl Binding {
         }
         self
     }
+
+    /// Has pods consume the past of these partitions in their place. Copies still go to the partitions.
+    #[doc(hidden)]
+    pub fn with_past(mut self, numbers: &[u8]) -> Self {
+        let ordering = self
+            .consumer
+            .iter_mut()
+            .flat_map(|it| &mut it.options.ordering);
+        for (number, partition) in (0..).zip(ordering.flat_map(|it| &mut it.partitions)) {
+            if numbers.contains(&number) {
+                partition.work.queue = OrderedRole::Past(number).queue(&self.name);
+            }
+        }
+        self
+    }
 }
 
 impl ConsumerBinding {

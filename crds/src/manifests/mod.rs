@@ -29,8 +29,8 @@ pub use resource::Manifest;
 
 use self::outline::{Outline, is_foreign};
 use crate::{
-    API_VERSION, EventConsumerSpec, EventExchangeSpec, EventPublisherSpec, ExchangeRef, Spec,
-    Violation, text,
+    API_VERSION, EventConsumerSpec, EventExchangeSpec, EventPublisherSpec, EventReplaySpec,
+    ExchangeRef, Spec, Violation, text,
 };
 
 /// The largest file or stream that is read.
@@ -51,6 +51,8 @@ pub struct Manifests {
     pub consumers: Vec<Manifest<EventConsumerSpec>>,
     /// The valid EventPublishers, in the order read.
     pub publishers: Vec<Manifest<EventPublisherSpec>>,
+    /// The valid EventReplays, in the order read.
+    pub replays: Vec<Manifest<EventReplaySpec>>,
     /// Why a file or a resource was refused.
     pub problems: Vec<Problem>,
 }
@@ -196,9 +198,12 @@ impl Manifests {
             EventPublisherSpec::KIND => {
                 Manifest::read(value, &origin).map(|found| self.publishers.push(found))
             }
+            EventReplaySpec::KIND => {
+                Manifest::read(value, &origin).map(|found| self.replays.push(found))
+            }
             _ => Err(vec![Violation::new(
                 "kind",
-                "must be EventExchange, EventConsumer or EventPublisher",
+                "must be EventExchange, EventConsumer, EventPublisher or EventReplay",
             )]),
         };
         for Violation { field, message } in read.err().unwrap_or_default() {

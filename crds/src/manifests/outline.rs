@@ -8,7 +8,9 @@ use serde::de::{
     self, DeserializeSeed, EnumAccess, IgnoredAny, MapAccess, SeqAccess, VariantAccess, Visitor,
 };
 
-use crate::{API_VERSION, EventConsumerSpec, EventExchangeSpec, EventPublisherSpec, Spec};
+use crate::{
+    API_VERSION, EventConsumerSpec, EventExchangeSpec, EventPublisherSpec, EventReplaySpec, Spec,
+};
 
 /// Lists within lists that are searched for resources. Deeper ones are read in full.
 const MAX_LIST_DEPTH: u8 = 4;
@@ -44,6 +46,7 @@ pub(super) fn is_foreign(api_version: &str, kind: &str) -> bool {
         EventExchangeSpec::KIND,
         EventConsumerSpec::KIND,
         EventPublisherSpec::KIND,
+        EventReplaySpec::KIND,
     ];
     let (group, version) = api_version.split_once('/').unzip();
     let (our_group, our_version) = API_VERSION.split_once('/').unzip();

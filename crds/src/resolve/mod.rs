@@ -96,6 +96,12 @@ impl Resolved<'_> {
         for state in consumers.chain(publishers) {
             all.merge(state.clone());
         }
+        for ResolvedExchange { manifest, id } in &self.exchanges {
+            if let Some(history) = &manifest.spec.history {
+                all.merge(DesiredState::publisher(&id.name));
+                all.merge(DesiredState::history(&id.name, history));
+            }
+        }
         all
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Client, ExchangeId, Resolved, ResolvedExchange, Target, UNSET_NAMESPACE};
 use crate::{
-    ConsumerName, Denied, EventConsumerSpec, EventExchangeSpec, EventPublisherSpec, ExchangeName,
-    ExchangeRef, OnUnroutable, Spec, Verb,
+    ConsumerName, Denied, EventConsumerSpec, EventExchangeSpec, EventPublisherSpec,
+    EventReplaySpec, ExchangeName, ExchangeRef, OnUnroutable, Spec, Verb,
     binding::{Binding, Kind, Routing},
     manifests::{MAX_PROBLEMS, Manifest, Manifests, Origin},
     permissions::Permissions,
@@ -33,6 +33,9 @@ pub fn resolve<'a>(manifests: &'a Manifests, target: Target<'a>) -> Resolved<'a>
     for manifest in &manifests.consumers {
         let consumer = resolver.consumer(manifest);
         resolver.resolved.consumers.extend(consumer);
+    }
+    for manifest in &manifests.replays {
+        resolver.replay(manifest);
     }
     resolver.resolved.problems.sort();
     resolver.resolved
@@ -121,6 +124,7 @@ impl<'a> Resolver<'a> {
         };
         self.check_name(manifest, &exchange.id, Kind::Consumer, &name, field);
 
+        self.check_start(manifest);
         let topology = Topology::new(&name, spec);
         let (routing, owner) = match self.target {
             Target::Operator { installation } => {
@@ -141,6 +145,40 @@ impl<'a> Resolver<'a> {
             binding,
         };
         Some((client, topology))
+    }
+
+    fn check_start(&mut self, manifest: &Manifest<EventConsumerSpec>) {
+        if manifest.spec.start_from.is_none() {
+            return;
+        }
+        let namespace = manifest.namespace.as_deref();
+        let exchange = self
+            .manifests
+            .exchange(&manifest.spec.exchange_ref, namespace);
+        let why = match exchange {
+            _ if self.target == Target::Standalone => "needs the operator, which copies the past",
+            Some(found) if found.spec.history.is_none() => "needs history on its EventExchange",
+            _ => return,
+        };
+        self.refuse(&manifest.origin, "spec.startFrom", || why.into());
+    }
+
+    fn replay(&mut self, manifest: &'a Manifest<EventReplaySpec>) {
+        if self.target == Target::Standalone {
+            return self.refuse(&manifest.origin, "kind", || {
+                "an EventReplay needs the operator".into()
+            });
+        }
+        self.check_unique(manifest);
+        let name = &manifest.spec.consumer_ref.name;
+        let mut consumers = self.manifests.consumers.iter();
+        let consumer = consumers.find(|it| it.name == *name && it.namespace == manifest.namespace);
+        let unknown = consumer.map(|consumer| manifest.spec.unknown_types(&consumer.spec));
+        for event_type in unknown.unwrap_or_default() {
+            self.refuse(&manifest.origin, "spec.types", || {
+                format!("{name} does not take {event_type}")
+            });
+        }
     }
 
     /// `is_issued` says that an operator would make the user, and so must fit its permissions.

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod desired;
+mod history;
 mod names;
 mod ordered;
 mod queues;
@@ -13,6 +14,7 @@ mod unrouted;
 
 pub use arguments::{Argument, Arguments};
 pub use desired::{DesiredState, Exchange, ExchangeType};
+pub use history::{HISTORY_ID_ARGUMENT, SEGMENT_ARGUMENT, history_stream};
 pub(crate) use names::split_role;
 pub use names::{
     ALTERNATE_ARGUMENT, OWNER_ARGUMENT, Role, consumer_exchange, fallback_exchange, owner,

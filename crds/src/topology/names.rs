@@ -51,7 +51,9 @@ pub fn parse_queue_name(queue: &str) -> Option<(ConsumerName, TypeName, Role)> {
 /// no type.
 pub fn role_of(queue: &str) -> Option<(ConsumerName, Option<TypeName>, Role)> {
     match OrderedRole::parse(queue) {
-        Some((consumer, OrderedRole::Work(_))) => Some((consumer, None, Role::Work)),
+        Some((consumer, OrderedRole::Work(_) | OrderedRole::Past(_))) => {
+            Some((consumer, None, Role::Work))
+        }
         Some((consumer, OrderedRole::Dead)) => Some((consumer, None, Role::Dead)),
         _ => parse_queue_name(queue).map(|(consumer, entry, role)| (consumer, Some(entry), role)),
     }

@@ -50,6 +50,9 @@ pub struct OrderedQueues {
     pub takes_any_window: bool,
     /// One at least.
     pub partitions: Vec<Partition>,
+    /// For `startFrom`: by partition, the queue that pods drain before it.
+    #[serde(skip)]
+    pub past: Vec<(u8, Queue)>,
     /// Where events lie that were given up, whatever their type.
     pub dead: Queue,
     /// It holds notices while an event blocks its key, and is empty otherwise.
@@ -79,6 +82,8 @@ pub enum OrderedRole {
     Work(u8),
     /// [`Partition::suspects`].
     Suspects(u8),
+    /// One of [`OrderedQueues::past`].
+    Past(u8),
     /// [`OrderedQueues::dead`].
     Dead,
     /// [`OrderedQueues::blocked`].
@@ -95,6 +100,7 @@ impl OrderedRole {
         match self {
             Self::Work(partition) => format!("{STEM}.{partition}"),
             Self::Suspects(partition) => format!("{STEM}.{partition}.suspects"),
+            Self::Past(partition) => format!("{STEM}.{partition}.past"),
             Self::Dead => format!("{STEM}.dead"),
             Self::Blocked => format!("{STEM}.blocked"),
             Self::Warnings => format!("{STEM}.warnings"),
@@ -113,7 +119,11 @@ impl OrderedRole {
         let word = key.strip_prefix(STEM)?.split('.').nth(1)?;
         let partition = word.parse().ok().filter(|&number| number < BUCKETS);
         let candidates = match partition {
-            Some(partition) => vec![Self::Work(partition), Self::Suspects(partition)],
+            Some(partition) => vec![
+                Self::Work(partition),
+                Self::Suspects(partition),
+                Self::Past(partition),
+            ],
             None => vec![Self::Dead, Self::Blocked, Self::Warnings, Self::Pods],
         };
         let role = candidates.into_iter().find(|role| role.key() == key)?;
@@ -199,6 +209,7 @@ impl OrderedQueues {
             types: spec.types().cloned().collect(),
             window,
             takes_any_window,
+            past: Vec::new(),
             partitions: (0..).take(partitions as usize).map(partition).collect(),
             blocked: queue(OrderedRole::Blocked)
                 .with("x-message-ttl", i64::from(NOTICE_MILLIS))
@@ -225,7 +236,27 @@ impl OrderedQueues {
                 (OrderedRole::Work(number), &partition.work),
             ]
         });
-        shared.into_iter().chain(of_partitions)
+        let past = self
+            .past
+            .iter()
+            .map(|(number, queue)| (OrderedRole::Past(*number), queue));
+        shared.into_iter().chain(past).chain(of_partitions)
+    }
+
+    /// Gives the partitions for which `has_past` holds a queue for their past, made like themselves.
+    pub fn with_past(mut self, has_past: impl Fn(&str) -> bool) -> Self {
+        let queues = (0..).zip(&self.partitions).map(|(number, partition)| {
+            let name = OrderedRole::Past(number).queue(&self.consumer);
+            (
+                number,
+                Queue {
+                    name,
+                    ..partition.work.clone()
+                },
+            )
+        });
+        self.past = queues.filter(|(_, queue)| has_past(&queue.name)).collect();
+        self
     }
 
     /// The exchanges between the event exchange and the partitions, each after its alternate.

@@ -63,6 +63,7 @@ impl VhostClients {
             login_check: LoginCheck::default(),
             last: Default::default(),
             open: Mutex::default(),
+            measuring: Mutex::default(),
             count_connections: AtomicBool::new(false),
         });
         clients.push(Arc::downgrade(&client));
@@ -91,11 +92,13 @@ impl Default for BrokerLocks {
 pub struct VhostClient {
     pub login: Login,
     login_check: LoginCheck,
-    management: Management,
+    pub(super) management: Management,
     locks: Arc<BrokerLocks>,
     /// Held while listing, so that all who wait share one listing.
     last: sync::Mutex<LastListing>,
     open: Mutex<Option<Arc<OpenConnection>>>,
+    /// The connection on which its histories are measured.
+    pub(super) measuring: Mutex<Option<Connection>>,
     count_connections: AtomicBool,
 }
 

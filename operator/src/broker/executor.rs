@@ -111,6 +111,13 @@ impl Executor<'_> {
             }
             Change::DeleteEmptyQueues(queues) => self.retire(queues).await,
             Change::DeleteQueue(queue) => self.delete_queue(queue).await,
+            Change::SetStreamPolicy { stream, definition } => {
+                // Of the characters that a name may have, only a dot means more in a pattern.
+                let pattern = format!("^{}$", stream.replace('.', r"\."));
+                // Below the default priority, so that it displaces no administrator's.
+                let body = json!({"pattern": pattern, "apply-to": "streams", "priority": -1, "definition": definition});
+                management.put(&["policies", vhost, stream], &body).await
+            }
             Change::PutUser { user, password } => {
                 let body = json!({
                     "password_hash": password.hash(),

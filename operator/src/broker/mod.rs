@@ -2,6 +2,7 @@
 
 mod client;
 mod executor;
+mod history;
 mod login;
 mod login_check;
 mod management;
@@ -9,6 +10,7 @@ mod management;
 use std::time::Duration;
 
 pub use client::{POLL_INTERVAL, VhostClient, VhostClients};
+pub use history::Extent;
 pub use login::Login;
 
 /// The longest wait for one answer.

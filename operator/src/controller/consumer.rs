@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 use super::{
     cache::{Cache, ExchangeState},
+    catch_up,
     context::Context,
     credentials::BindingSecret,
     kubernetes::{client::EventReason, watch::Store},
@@ -65,6 +66,7 @@ impl Status for EventConsumerStatus {
 
     fn blur_throttled(&mut self) {
         self.backlog = None;
+        self.bound_at = None;
         for counts in all_counts(self) {
             blur(&mut counts.pending);
             blur(&mut counts.retrying);
@@ -109,15 +111,25 @@ impl Reconciler for ConsumerReconciler {
 
         // Taken, so that any failure starts every wait for emptiness over.
         let timers = take(&mut state.timers);
-        let consumer = self.input(resource, key, &name, status, &exchange, &timers);
+        let past = catch_up::past(context, client, &name).await?;
+        let consumer = Consumer {
+            is_past_filled: past.is_filled,
+            ..self.input(resource, key, &name, status, &exchange, &timers)
+        };
         let subscribers = self.cache.subscribers(&exchange, &spec.result_types());
         let plan = |snapshot: &Snapshot| {
             exchange.check_declared(snapshot)?;
+            if consumer.starts_from_past(snapshot) {
+                catch_up::check_history(&exchange, snapshot)?;
+            }
             // Read after the snapshot, so that no owner in it is taken for gone because it is new.
             let peers = self.peers(&consumer, client, &subscribers);
             Ok(consumer.converge(&secret.user, &peers, snapshot))
         };
         let (snapshot, plan) = context.plan(client, plan, |plan| &plan.changes).await?;
+        if consumer.starts_from_past(&snapshot) && plan.served.is_some() {
+            catch_up::owe_start(context, spec, status).await?;
+        }
         match plan.ownership {
             Ownership::Owned => status.owns_queues = true,
             Ownership::Refused(_) => {
@@ -131,10 +143,18 @@ impl Reconciler for ConsumerReconciler {
         let was_served = status.binding.is_some() && !is_stalled(&status.progress);
         let mut missing = Vec::from_iter(&plan.changes);
         missing.retain(|change| was_served && is_lost_binding(change, &exchange.name, status));
+        let has_history = exchange.resource.spec.history.is_some();
+        if has_history && spec.ordering.is_none() {
+            catch_up::owe_gap(context, state.bound_at, &exchange.name, &missing, status).await;
+        }
         let applied = apply(context, client, &snapshot, &secret, &name, &plan, status).await;
         if missing.is_empty() && plan.problem.is_none() {
             state.bound_at = Some(Timestamp::now() - snapshot.definitions.at.elapsed());
+            catch_up::note_bound(state.bound_at.filter(|_| has_history), status);
         } else if applied.is_ok() && plan.served.is_some() {
+            if has_history && spec.ordering.is_some() && !missing.is_empty() {
+                catch_up::advise_replay(context, state.bound_at).await;
+            }
             record_gap(context, state.bound_at, missing).await;
         }
         let declared = plan.changes.iter().filter_map(Change::declared_queue);
@@ -156,11 +176,17 @@ impl Reconciler for ConsumerReconciler {
         );
         warn(resource, &name, &exchange, snapshot, status, state);
         status.warnings.extend(breaches);
+        status.warnings.extend(past.failure);
         record_dead_letters(context, status, state).await;
         record_block(context, status, state).await;
         applied?;
+        if plan.served.is_some() && plan.queues.postponed.is_empty() {
+            catch_up::start_replay(context, status).await?;
+        }
         state.timers = plan.queues.timers;
-        let is_waiting = state.timers.are_running() || state.dead_counts.are_behind();
+        let is_waiting = state.timers.are_running()
+            || state.dead_counts.are_behind()
+            || !plan.queues.on_past.is_empty();
         context.requeue_after = is_waiting.then_some(POLL_INTERVAL);
         plan.problem.map_or(Ok(Outcome::Done), Err)
     }
@@ -247,6 +273,7 @@ impl ConsumerReconciler {
             access: exchange.access(&key.namespace),
             timers,
             grace_period: self.cache.grace_period,
+            is_past_filled: false,
         }
     }
 
@@ -282,7 +309,10 @@ fn begin(
     state: &mut State,
 ) -> Result<ConsumerName> {
     state.dead = state.dead.or(status.counts.dead);
-    state.bound_at = state.bound_at.or(ready_since(&status.progress));
+    let recorded = status.bound_at.as_ref().map(|time| time.0);
+    state.bound_at = state
+        .bound_at
+        .or(ready_since(&status.progress).max(recorded));
     if status.counts.pending.is_some() {
         state.counts = status.counts;
     }
@@ -348,6 +378,7 @@ fn count(
         return;
     }
     if let Some(layout) = OrderedQueues::new(name, spec) {
+        let layout = layout.with_past(|queue| snapshot.queue(queue).is_some());
         (status.counts, status.blocked) = counts::count_shared(&layout, snapshot);
         return;
     }
@@ -380,10 +411,12 @@ fn warn(
     }
     let spec = &resource.spec;
     let handler_timeout = spec.handler_timeout.as_duration();
+    // Its partitions stand still until their past is drained.
+    let has_past = catch_up::has_past(name, snapshot);
     let backlogs = &mut state.backlogs;
     backlogs.observe(
         name,
-        |entry| is_suspended(spec, &status.events, entry),
+        |entry| has_past || is_suspended(spec, &status.events, entry),
         &earlier,
         snapshot,
     );

@@ -8,11 +8,12 @@
 //!   scheduler keeps only the earliest request for an object, whatever its cause.
 //! - A resource has state between reconciles: the timers of retiring queues, its Secrets, the
 //!   status as last written, its back-off. Here that is owned by its task and ends with it.
-//! - A reconcile reads the stores of all three kinds across all served namespaces, and takes
+//! - A reconcile reads the stores of all kinds across all served namespaces, and takes
 //!   absence for deletion. So none may start before every watch has listed, where a `Controller`
 //!   waits for its own store alone.
 
 mod cache;
+mod catch_up;
 mod consumer;
 mod context;
 mod contracts;
@@ -20,6 +21,7 @@ mod credentials;
 mod exchange;
 mod kubernetes;
 mod publisher;
+mod replay;
 mod status;
 mod worker;
 
@@ -36,6 +38,7 @@ use self::{
     exchange::ExchangeReconciler,
     kubernetes::watch,
     publisher::PublisherReconciler,
+    replay::ReplayReconciler,
     worker::{Reconciler, Runner},
 };
 use crate::{broker::VhostClients, metrics::Metrics, plan::scope::Scope, settings::Settings};
@@ -94,6 +97,7 @@ impl Controller {
         let publishers = Arc::new(PublisherReconciler {
             cache: self.cache.clone(),
         });
+        let replays = Arc::new(ReplayReconciler::new(self.cache.clone()));
         let served = self.cache.scope.namespaces.iter();
         let mut namespaces: BTreeSet<_> = served.cloned().map(Some).collect();
         if namespaces.is_empty() {
@@ -104,6 +108,7 @@ impl Controller {
             listings.push(self.watch(self.exchanges.clone(), namespace));
             listings.push(self.watch(consumers.clone(), namespace));
             listings.push(self.watch(publishers.clone(), namespace));
+            listings.push(self.watch(replays.clone(), namespace));
             listings.push(self.watch_secrets(namespace));
         }
         if join_all(listings).await.iter().any(Result::is_err) {

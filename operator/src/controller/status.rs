@@ -18,6 +18,9 @@ pub trait Status: Clone + Default + PartialEq + Serialize + Send + Sync {
 
     /// Applies [`blur`] to the counts that may wait for [`COUNTS_INTERVAL`].
     fn blur_throttled(&mut self) {}
+
+    /// Adds those of its kind to the conditions that [`set_conditions`] has just set.
+    fn add_conditions(&mut self) {}
 }
 
 /// Keeps only whether a count is unknown, zero or more. A change of that is written at once.
@@ -94,7 +97,7 @@ pub fn is_unserved(progress: &Progress) -> bool {
     is_stalled(progress) && progress.conditions.iter().all(|it| it.reason != denied)
 }
 
-fn holds(progress: &Progress, kind: &str) -> bool {
+pub fn holds(progress: &Progress, kind: &str) -> bool {
     let mut conditions = progress.conditions.iter();
     conditions.any(|condition| condition.type_ == kind && condition.status == "True")
 }

@@ -228,6 +228,10 @@ impl<R: Reconciler> Worker<R> {
         let problem = outcome.err();
         let now = Timestamp::now();
         status::set_conditions(status.progress(), meta.generation, problem.as_ref(), now);
+        status.add_conditions();
+        let (was_ready, is_ready) = (status::is_ready(self.status.progress()), problem.is_none());
+        // Work that takes several reconciles has not failed.
+        let problem = problem.filter(|problem| problem.reason != Reason::Replaying);
         status.progress().lease = Some(runner.lease.clone());
         let samples = match &stored.0 {
             Ok(resource) => R::samples(resource, &status, &self.state),
@@ -239,7 +243,7 @@ impl<R: Reconciler> Worker<R> {
         metrics.observe(&kind, &self.key, began.elapsed(), reason, samples);
         match &problem {
             Some(problem) if self.problem.as_ref() != Some(problem) => tracing::warn!("{problem}"),
-            None if is_new_generation || self.problem.is_some() => tracing::info!("ready"),
+            None if is_ready && (is_new_generation || !was_ready) => tracing::info!("ready"),
             _ => {}
         }
         self.status = status;

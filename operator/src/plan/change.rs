@@ -53,6 +53,11 @@ pub enum Change {
     DeleteEmptyQueues(Vec<String>),
     /// Deletes a queue with its messages.
     DeleteQueue(String),
+    /// Sets the limits of one stream, whose arguments cannot change. The policy has its name.
+    SetStreamPolicy {
+        stream: String,
+        definition: serde_json::Value,
+    },
     PutUser {
         user: String,
         password: Password,
@@ -168,6 +173,7 @@ impl fmt::Display for Change {
             }
             Self::DeleteEmptyQueues(queues) => write!(f, "delete empty {}", queues.join(", ")),
             Self::DeleteQueue(queue) => write!(f, "delete queue {queue} with its messages"),
+            Self::SetStreamPolicy { stream, .. } => write!(f, "set the policy of {stream}"),
             Self::PutUser { user, .. } => write!(f, "set user {user}"),
             Self::DeleteUser(user) => write!(f, "delete user {user}"),
             Self::SetTopicPermissions { user, .. } => {

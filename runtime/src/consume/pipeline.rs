@@ -194,6 +194,10 @@ impl Pipeline {
             result.inherit_key(key);
         }
 
+        // An inbox knows only that this run is the first of its replay.
+        if let (Ok(Some(result)), true) = (&mut outcome, original.incoming.repeats_its_result()) {
+            result.is_repeat = Some(true);
+        }
         // The crashes of a suspect count in its redeliveries, and not in its attempts too.
         if let Err(failure) = &mut outcome
             && failure.has_crashed

@@ -168,7 +168,7 @@ impl<T> Event<T> {
         let mut name = format!(
             "{consumer}/{}/{}",
             self.delivery.routing_key,
-            self.identity()
+            self.identity_of_result()
         );
         if let Some(fingerprint) = self.internal.fingerprint {
             name = format!("{name}#{fingerprint}");

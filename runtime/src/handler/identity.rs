@@ -1,7 +1,10 @@
 //! What tells an event from others, and a duplicate from a new event.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use garenne_amqp::format::{Fingerprint, cloud_events};
+use garenne_amqp::{
+    format::{Fingerprint, cloud_events},
+    message::headers,
+};
 
 use super::{AssignedId, Event};
 
@@ -15,7 +18,8 @@ impl<T> Event<T> {
     }
 
     /// An opaque text for the SQL function `first_time`. It is the same for every delivery of this
-    /// event to this consumer, unless its id [is reassigned](AssignedId::is_reassigned).
+    /// event to this consumer, unless its id [is reassigned](AssignedId::is_reassigned). A replay
+    /// with `handled: RunAgain` has keys of its own.
     pub fn inbox_key(&self) -> String {
         let storable = |text: &str| match is_storable(text) {
             true => text.to_owned(),
@@ -23,7 +27,7 @@ impl<T> Event<T> {
         };
         let id = match self.assigned_id() {
             Some(id) => storable(id.as_str()),
-            None => storable(&self.identity()),
+            None => storable(&self.identity_in_run()),
         };
         let fingerprint = self.internal.fingerprint;
         let parts = (
@@ -40,6 +44,34 @@ impl<T> Event<T> {
         match self.attributes.get(cloud_events::SOURCE) {
             Some(source) => format!("{} {}", source.replace(' ', "%20"), self.id),
             None => self.id.clone(),
+        }
+    }
+
+    /// What marks and claims go by. A replay that is to run again has its own.
+    pub(crate) fn identity_in_run(&self) -> String {
+        match self
+            .internal
+            .message
+            .properties
+            .headers
+            .text(headers::REPLAY_RUN)
+        {
+            Some(run) => format!("{} replay {run}", self.identity()),
+            None => self.identity(),
+        }
+    }
+
+    /// What the id of its result is made from.
+    pub(crate) fn identity_of_result(&self) -> String {
+        match self
+            .internal
+            .message
+            .properties
+            .headers
+            .get(headers::REPLAY_RESULTS)
+        {
+            Some(_) => self.identity_in_run(),
+            None => self.identity(),
         }
     }
 

@@ -38,7 +38,7 @@ impl Key {
         if event.id.is_empty() {
             return Err(rejected("MISSING_EVENT_ID"));
         }
-        let event_id = event.identity();
+        let event_id = event.identity_in_run();
         let delivery = &event.delivery;
         if !is_storable(&event_id) || !is_storable(&delivery.routing_key) {
             return Err(rejected("INVALID_EVENT_ID"));

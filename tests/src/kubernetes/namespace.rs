@@ -12,7 +12,12 @@ use serde_json::{Value, json};
 
 use crate::{Cluster, DEADLINE, Finished, Vhost, run_with_input, tool, within};
 
-const KINDS: [&str; 3] = ["EventConsumer", "EventPublisher", "EventExchange"];
+const KINDS: [&str; 4] = [
+    "EventConsumer",
+    "EventPublisher",
+    "EventExchange",
+    "EventReplay",
+];
 
 /// A namespace. It goes with its cluster: deleting it would cost the API server more than most tests.
 pub struct Namespace {

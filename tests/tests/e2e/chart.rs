@@ -252,7 +252,12 @@ async fn editors_write_consumers_and_publishers_but_only_read_exchanges() {
     let may = async |user, verb, resource| {
         may(namespace.cluster(), user, namespace.name(), verb, resource).await
     };
-    for kind in ["eventconsumers", "eventpublishers", "eventexchanges"] {
+    for kind in [
+        "eventconsumers",
+        "eventpublishers",
+        "eventexchanges",
+        "eventreplays",
+    ] {
         eventually("both read", async || {
             may("view", "list", kind).await && may("edit", "list", kind).await
         })

@@ -268,6 +268,14 @@ impl Management {
         Ok(members.into_iter().map(|member| member.node).collect())
     }
 
+    /// How many files a stream has, if the broker keeps statistics.
+    pub async fn segments(&self, stream: &str) -> Option<u64> {
+        let row = self
+            .get::<serde_json::Value>(&["queues", &self.vhost, stream], "columns=segments")
+            .await;
+        row.ok()??["segments"].as_u64()
+    }
+
     async fn users(&self) -> Result<HashMap<String, User>> {
         #[derive(Deserialize)]
         struct Granted<T> {

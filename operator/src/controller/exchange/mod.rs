@@ -2,6 +2,7 @@
 //! publishers for which something has changed there.
 
 mod claim;
+mod history;
 mod orphans;
 
 use std::{mem::take, sync::Arc, time::Duration};
@@ -57,6 +58,7 @@ pub struct State {
     /// The last count of unrouted events that was known.
     unrouted: Option<u64>,
     sweeps: Sweeps,
+    history: history::State,
 }
 
 impl Status for EventExchangeStatus {
@@ -70,6 +72,11 @@ impl Status for EventExchangeStatus {
             blur(&mut orphan.messages);
         }
         blur(&mut self.unrouted);
+        if let Some(history) = &mut self.history {
+            blur(&mut history.messages);
+            blur(&mut history.bytes);
+            history.recorded_at = None;
+        }
         if let Some(it) = &mut self.broker {
             [it.pending, it.retrying, it.dead, it.unrouted] = [0; 4];
         }
@@ -103,6 +110,7 @@ impl Reconciler for ExchangeReconciler {
         state.was_declared |= is_ready(&status.progress);
         state.unrouted = status.unrouted.or(state.unrouted);
         clear_counts(status);
+        state.history.is_up = None;
         dismiss(resource, context, status).await;
         let declared = self.declare(resource, &name, context, status, state).await;
         let published = ExchangeState {
@@ -184,6 +192,7 @@ impl Reconciler for ExchangeReconciler {
                 .unrouted
                 .map(|count| metrics::UNROUTED.sample(&[], count)),
         );
+        samples.extend(history::samples(status, &state.history));
         samples.push(metrics::BROKER_REACHABLE.sample(&[], state.snapshot.is_some().into()));
         samples
     }
@@ -222,10 +231,14 @@ impl ExchangeReconciler {
             context.record(EventReason::Repaired, note).await;
         }
         state.was_declared = true;
-        let mut problem = None;
+        let mut problem = self
+            .keep_history(resource, name, &client, context, status, &mut state.history)
+            .await;
         if resource.spec.on_unroutable == OnUnroutable::Keep {
             let was_counted = state.unrouted.is_some();
-            problem = declare_unrouted(name, was_counted, &client, context).await?;
+            problem = declare_unrouted(name, was_counted, &client, context)
+                .await?
+                .or(problem);
         }
         self.delete_stray_users(&client, name, context).await?;
         // The attached resources must not wake to a snapshot in which the exchange is still
@@ -368,6 +381,9 @@ fn warn(
         found.extend(warnings::unroutable(name, snapshot));
     }
     found.extend(warnings::of_unrouted(name, key, snapshot));
+    if let Some(history) = &resource.spec.history {
+        found.extend(plan::exchange::history::warnings(name, history, snapshot));
+    }
     status.warnings = found;
 }
 

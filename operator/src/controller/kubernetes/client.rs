@@ -41,6 +41,8 @@ pub enum EventReason {
     TookOver,
     BrokerChanged,
     Unrouted,
+    CatchingUp,
+    EventsMissed,
 }
 
 pub struct Kubernetes {
@@ -172,7 +174,9 @@ impl Kubernetes {
         let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(&note);
         let event = Event {
             type_: match reason {
-                EventReason::Adopted | EventReason::Retired => EventType::Normal,
+                EventReason::Adopted | EventReason::Retired | EventReason::CatchingUp => {
+                    EventType::Normal
+                }
                 _ => EventType::Warning,
             },
             reason: format!("{reason:?}"),
@@ -207,7 +211,7 @@ pub fn has_finalizer(meta: &ObjectMeta) -> bool {
         .any(|finalizer| finalizer == FINALIZER)
 }
 
-fn code(error: &kube::Error) -> Option<u16> {
+pub fn code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error {
         Some(status.code)
     } else {

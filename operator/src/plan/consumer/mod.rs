@@ -53,6 +53,8 @@ pub struct Consumer<'a> {
     pub timers: &'a Timers,
     /// How long a result type that the spec has dropped may still be published.
     pub grace_period: Duration,
+    /// Whether every replay for its `startFrom` is known to have ended.
+    pub is_past_filled: bool,
 }
 
 #[derive(Debug)]
@@ -212,6 +214,22 @@ impl Consumer<'_> {
         [changes, plan.revocations, plan.changes].concat()
     }
 
+    /// Whether `startFrom` counts, since its queues are yet to be made.
+    pub fn starts_from_past(&self, snapshot: &Snapshot) -> bool {
+        self.spec.start_from.is_some()
+            && self.status.binding.is_none()
+            && snapshot.all_queues(self.name).next().is_none()
+    }
+
+    fn past(&self, snapshot: &Snapshot) -> ordered::Past {
+        let is_owed = self.status.catch_up.as_ref().is_some_and(|it| it.is_start);
+        match () {
+            () if is_owed || self.starts_from_past(snapshot) => ordered::Past::Wanted,
+            () if self.is_past_filled => ordered::Past::Filled,
+            () => ordered::Past::Filling,
+        }
+    }
+
     fn owner(&self) -> String {
         self.scope.owner(self.key)
     }
@@ -238,6 +256,7 @@ impl Consumer<'_> {
         let may_consume = |name: &TypeName| self.access.may_consume(name);
         QueueInput {
             exchange_is_new: *ownership != Ownership::Owned,
+            past: self.past(snapshot),
             ..QueueInput::new(
                 self.name,
                 self.spec,
@@ -342,7 +361,7 @@ impl Consumer<'_> {
         let mut draining = readable.to_vec();
         draining.retain(|event| queues.retiring[&event.event_type] == Step::Drain);
         Served {
-            binding: self.binding(&draining, snapshot),
+            binding: self.binding(&draining, snapshot).with_past(&queues.on_past),
             events,
         }
     }

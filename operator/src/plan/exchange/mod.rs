@@ -2,6 +2,7 @@
 
 pub mod brokers;
 pub mod deletion;
+pub mod history;
 pub mod unrouted;
 pub mod vhost;
 

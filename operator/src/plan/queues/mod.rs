@@ -36,6 +36,7 @@ pub struct QueueInput<'a> {
     pub in_status: BTreeMap<TypeName, ConsumedEvent>,
     /// Its exchange is made anew before these changes, and so loses its bindings.
     pub exchange_is_new: bool,
+    pub past: ordered::Past,
 }
 
 impl<'a> QueueInput<'a> {
@@ -57,6 +58,7 @@ impl<'a> QueueInput<'a> {
             denied: types.filter(|name| !may_consume(name)).collect(),
             in_status: in_status.map(|it| (it.event_type.clone(), it)).collect(),
             exchange_is_new: false,
+            past: ordered::Past::Filling,
         }
     }
 
@@ -80,6 +82,8 @@ pub struct QueuePlan {
     /// The queues that are on their way out or take another's place. Changes to them are no sign of
     /// drift.
     pub in_transition: BTreeSet<String>,
+    /// The partitions whose past pods must still consume.
+    pub on_past: Vec<u8>,
     /// Whether a deletion has more to do later.
     pub unfinished: bool,
     /// The queues that a deletion leaves. A type's work queue stands for all of its own.
@@ -93,6 +97,7 @@ pub fn converge(input: &QueueInput, snapshot: &Snapshot, timers: &Timers) -> Que
         return plan;
     }
     if let Some(layout) = ordered::layout_of(input.name, input.spec, snapshot) {
+        let layout = input.past.add_to(layout);
         return ordered::converge(input, &layout, snapshot, timers);
     }
     let mut planner = Planner::new(input, snapshot, timers);

@@ -92,6 +92,7 @@ impl Simulation {
             denied,
             in_status,
             exchange_is_new: false,
+            past: queues::ordered::Past::Filling,
         };
         match self.deleted_at {
             Some(at) => queues::clean_up(

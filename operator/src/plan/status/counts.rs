@@ -118,11 +118,16 @@ pub fn count(
 pub fn count_shared(layout: &OrderedQueues, snapshot: &Snapshot) -> (Counts, Option<bool>) {
     let row = |queue: &Queue| snapshot.queue(&queue.name);
     let partitions = || layout.partitions.iter().map(|it| row(&it.work));
+    let past = || layout.past.iter().map(|(_, queue)| row(queue));
     let mut totals = Counts::default();
-    totals.pending = partitions().map(|row| row?.depth()).sum();
+    totals.pending = partitions().chain(past()).map(|row| row?.depth()).sum();
     totals.dead = row(&layout.dead).and_then(QueueRow::depth);
     // Every pod subscribes to every partition, and one that has no pod must show.
     totals.consumers = partitions().map(|row| row?.consumers).min().flatten();
+    // They leave a partition alone until its past is drained.
+    totals.consumers = past()
+        .map(|row| row?.consumers)
+        .fold(totals.consumers, Option::max);
     // Pods repeat their notices, so the depth is no number of blocks.
     let notices = row(&layout.blocked).and_then(QueueRow::depth);
     (totals, notices.map(|notices| notices > 0))

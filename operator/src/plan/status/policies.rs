@@ -80,7 +80,7 @@ impl Purpose {
     /// `None` for a queue that holds nothing, or only warnings that a pod's health has too.
     pub fn of(role: OrderedRole) -> Option<Self> {
         match role {
-            OrderedRole::Work(_) => Some(Self::Partition),
+            OrderedRole::Work(_) | OrderedRole::Past(_) => Some(Self::Partition),
             OrderedRole::Dead => Some(Self::Plain(Role::Dead)),
             OrderedRole::Suspects(_) => Some(Self::CrashNotes),
             OrderedRole::Blocked => Some(Self::Notices),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 pub const CONSUMER: &str = "EventConsumer";
 pub const EXCHANGE: &str = "EventExchange";
 pub const PUBLISHER: &str = "EventPublisher";
+pub const REPLAY: &str = "EventReplay";
 
 /// A resource, and the words that both refusals hold; none if it is accepted.
 pub struct Case {
@@ -16,6 +17,9 @@ pub struct Case {
 pub fn resource(kind: &str, metadata: &str, fields: &str) -> String {
     let valid = match kind {
         EXCHANGE => "broker: {secretRef: {name: rabbitmq}}",
+        REPLAY => {
+            "consumerRef: {name: billing}\nsince: 2026-03-01T09:00:00Z\nuntil: 2026-03-01T11:00:00Z"
+        }
         _ => "exchangeRef: {name: events}\nevents: [{type: a.b}]",
     };
     let spec: BTreeMap<_, _> = valid

@@ -3,6 +3,7 @@
 
 mod case;
 mod cases;
+mod history;
 mod settings;
 
 use std::fs;
@@ -35,7 +36,8 @@ fn verdict(yaml: &str) -> Result<Value, String> {
         true => Ok(json!([
             specs(&read.exchanges),
             specs(&read.consumers),
-            specs(&read.publishers)
+            specs(&read.publishers),
+            specs(&read.replays)
         ])),
         false => Err(read
             .problems

@@ -69,6 +69,7 @@ impl Fixture {
             },
             timers: &self.timers,
             grace_period: Duration::from_secs(300),
+            is_past_filled: false,
         };
         let user = AppUser {
             name: scope().user(Kind::Consumer, &key),

@@ -2,6 +2,7 @@
 
 mod entries;
 mod partitions;
+mod past;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -14,6 +15,7 @@ use self::entries::Entries;
 pub use self::{
     entries::{bound_entries, event_routes},
     partitions::{delete_exchanges, differences, layout_of},
+    past::Past,
 };
 use super::{
     QueueInput, QueuePlan, deletion_waits,
@@ -71,6 +73,14 @@ pub fn converge(
             plan.retiring.insert(entry, Step::Drain);
         }
     }
+    past::drain(
+        input.past,
+        layout,
+        snapshot,
+        is_node_away,
+        &mut stopwatch,
+        &mut plan,
+    );
     plan.timers = stopwatch.timers;
     plan
 }
@@ -132,7 +142,10 @@ pub fn clean_up(
 }
 
 fn holds_events(role: OrderedRole) -> bool {
-    matches!(role, OrderedRole::Work(_) | OrderedRole::Dead)
+    matches!(
+        role,
+        OrderedRole::Work(_) | OrderedRole::Past(_) | OrderedRole::Dead
+    )
 }
 
 fn copy_routes(

@@ -46,7 +46,7 @@ pub fn layout_of(
             partition.work.arguments.retain(|name, _| !is_further(name));
         }
     }
-    Some(layout)
+    Some(layout.with_past(|queue| snapshot.queue(queue).is_some()))
 }
 
 /// Declares the exchanges, and leads each bucket to its partition and nowhere else.

@@ -1,0 +1,169 @@
+//! Reading a range of a stream in batches, with nothing left out and with bounded memory.
+
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt};
+use lapin::{
+    Channel, Consumer,
+    message::Delivery,
+    options::BasicAckOptions,
+    types::{AMQPValue, FieldTable},
+};
+
+use super::{History, Stored};
+use crate::{
+    client::call::{to_error, within},
+    error::Error,
+    mover::subscription,
+    workarounds::{cancel::close_before_drop, short_strings::name},
+};
+
+pub(super) const OFFSET: &str = "x-stream-offset";
+
+/// The prefetch follows the size of the events, so that about this much is on its way.
+const WINDOW_BYTES: usize = 4 << 20;
+const FIRST_PREFETCH: u16 = 4;
+const MOST_PREFETCH: u16 = 512;
+
+/// The events of a range of offsets.
+pub struct Reader {
+    history: History,
+    next: u64,
+    end: u64,
+    prefetch: u16,
+    subscription: Option<Subscription>,
+}
+
+impl Reader {
+    pub(super) fn new(history: History, start: u64, end: u64) -> Self {
+        Self {
+            history,
+            next: start,
+            end,
+            prefetch: FIRST_PREFETCH,
+            subscription: None,
+        }
+    }
+
+    /// The offset of the first message that it has yet to give.
+    pub fn position(&self) -> u64 {
+        self.next
+    }
+
+    /// The next events, which may be none. It gives `None` at the end. After an error, a new reader
+    /// must start from the position before.
+    pub async fn next(&mut self) -> Result<Option<Vec<Stored>>, Error> {
+        if self.next >= self.end {
+            self.subscription = None;
+            return Ok(None);
+        }
+        let batch = self.take().await;
+        let step = format_args!("reading {}", self.history.stream);
+        batch.map(Some).map_err(|error| error.during(step))
+    }
+
+    async fn take(&mut self) -> Result<Vec<Stored>, Error> {
+        let mut subscription = match self.subscription.take() {
+            Some(subscription) => subscription,
+            None => {
+                let at = AMQPValue::LongLongInt(self.next.cast_signed());
+                Subscription::open(&self.history, at, self.prefetch).await?
+            }
+        };
+        let mut events = Vec::new();
+        let (mut largest, mut last_tag) = (1, 0);
+        let mut arrived = Some(subscription.next(self.history.deadline).await?);
+        while let Some((offset, delivery)) = arrived {
+            // The broker skips what retention has dropped without a word.
+            if offset != self.next {
+                return Err(Error::unavailable("retention has dropped the next events"));
+            }
+            self.next += 1;
+            largest = largest.max(delivery.data.len());
+            last_tag = delivery.delivery_tag;
+            events.extend(Stored::of(offset, delivery));
+            arrived = match self.next < self.end {
+                true => subscription.arrived()?,
+                false => None,
+            };
+        }
+        let fitting = (WINDOW_BYTES / largest).clamp(1, MOST_PREFETCH.into()) as u16;
+        // Growing by steps, one small event among large ones does little harm.
+        if fitting < self.prefetch / 2
+            || (fitting >= 4 * self.prefetch && subscription.is_warm(last_tag))
+        {
+            self.prefetch = fitting.min(16 * self.prefetch);
+        } else {
+            subscription.ack(last_tag).await?;
+            self.subscription = Some(subscription);
+        }
+        Ok(events)
+    }
+}
+
+/// A channel that gets a stream's messages from some place on.
+pub(super) struct Subscription {
+    channel: Channel,
+    deliveries: Consumer,
+    prefetch: u16,
+    deadline: Duration,
+}
+
+impl Subscription {
+    pub async fn open(history: &History, at: AMQPValue, prefetch: u16) -> Result<Self, Error> {
+        let deadline = history.deadline;
+        let channel = history.connection.channel(deadline).await?;
+        within(deadline, channel.basic_qos(prefetch, Default::default())).await?;
+        let mut arguments = FieldTable::default();
+        arguments.insert(OFFSET.into(), at);
+        let stream = name(&history.stream)?;
+        let consume = channel.basic_consume(stream, "".into(), Default::default(), arguments);
+        Ok(Self {
+            deliveries: within(deadline, consume).await?,
+            channel,
+            prefetch,
+            deadline,
+        })
+    }
+
+    pub async fn next(&mut self, deadline: Duration) -> Result<(u64, Delivery), Error> {
+        let delivery = subscription::next(&mut self.deliveries, deadline).await?;
+        with_offset(delivery.ok_or_else(|| Error::unavailable("the stream does not answer"))?)
+    }
+
+    /// An ack removes nothing from a stream. It makes room for further messages.
+    pub async fn ack(&self, tag: u64) -> Result<(), Error> {
+        within(
+            self.deadline,
+            self.channel
+                .basic_ack(tag, BasicAckOptions { multiple: true }),
+        )
+        .await
+    }
+
+    fn arrived(&mut self) -> Result<Option<(u64, Delivery)>, Error> {
+        let delivery = self.deliveries.next().now_or_never().flatten().transpose();
+        delivery
+            .map_err(|error| to_error(&error))?
+            .map(with_offset)
+            .transpose()
+    }
+
+    /// Whether it has brought a whole prefetch.
+    fn is_warm(&self, last_tag: u64) -> bool {
+        last_tag >= self.prefetch.into()
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        close_before_drop(&self.channel);
+    }
+}
+
+fn with_offset(delivery: Delivery) -> Result<(u64, Delivery), Error> {
+    let headers = delivery.properties.headers().as_ref();
+    let offset = headers.and_then(|all| all.inner().get(OFFSET)?.as_long_long_int());
+    let offset = offset.ok_or_else(|| Error::configuration("it is no stream"))?;
+    Ok((offset.cast_unsigned(), delivery))
+}
