@@ -9,6 +9,7 @@ import { exchangeView } from './exchange.js';
 import { flowView } from './flow.js';
 import { refreshAges } from './format.js';
 import { showFreshness } from './freshness.js';
+import { historyView } from './history.js';
 import { onKey, showKeys } from './keyboard.js';
 import { overviewView } from './overview.js';
 import { badge, loading } from './parts.js';
@@ -47,6 +48,7 @@ function route() {
   document.title = `${view.title} · Garenne`;
   byId('to-overview').ariaCurrent = path === '/' ? 'page' : null;
   byId('to-flow').ariaCurrent = path === '/flow' ? 'page' : null;
+  byId('to-history').ariaCurrent = path === '/history' ? 'page' : null;
   scrollTo(0, 0);
 }
 
@@ -62,6 +64,8 @@ function viewOf(path) {
   }
   if (first === 'types') {
     return typeView(`${namespace}/${name}`, type);
+  if (first === 'history') {
+    return historyView();
   }
   return first === 'flow' ? flowView() : overviewView();
 }

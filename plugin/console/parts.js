@@ -161,3 +161,56 @@ export function openDialog(label, ...children) {
   dialog.showModal();
   return dialog;
 }
+
+/** A choice among resources, which keeps what is chosen when they change. */
+export class ResourceField {
+  element = h('select', { required: true });
+  #offered = '';
+
+  /** @param {{ namespace: string, name: string }[]} resources */
+  offer(resources) {
+    const paths = resources.map(({ namespace, name }) => `${namespace}/${name}`).sort();
+    if (paths.join() !== this.#offered) {
+      const chosen = this.element.value;
+      this.#offered = paths.join();
+      this.element.replaceChildren(
+        ...paths.map((it) => h('option', { selected: it === chosen }, it)),
+      );
+    }
+  }
+
+  get chosen() {
+    const [namespace, name] = this.element.value.split('/');
+    return { namespace, name };
+  }
+}
+
+/**
+ * A card with a form, and below it what came of it.
+ * @param {string} title
+ * @param {Record<string, HTMLElement>} fields By their labels.
+ * @param {HTMLElement} submit
+ * @param {HTMLElement} result
+ * @param {() => unknown} onSubmit
+ */
+export function formCard(title, fields, submit, result, onSubmit) {
+  const labels = Object.entries(fields).map(([text, field]) => {
+    field.ariaLabel = text;
+    return h('label', {}, text, field);
+  });
+  const form = h('form', {}, labels, submit);
+  form.addEventListener('submit', (event) => {
+    event.preventDefault();
+    onSubmit();
+  });
+  const body = h('div', { class: 'stack asking' }, form, result);
+  return h('section', { class: 'card' }, h('header', {}, h('h2', {}, title)), body);
+}
+
+/**
+ * @param {string} placeholder
+ * @param {boolean} [required]
+ */
+export function textField(placeholder, required = false) {
+  return h('input', { type: 'search', placeholder, required, maxlength: 255, spellcheck: 'false' });
+}

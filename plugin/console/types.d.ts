@@ -205,7 +205,45 @@ export interface Blocking {
 export type BlockAction = { action: 'show' | 'skip' } | { action: 'edit'; body: string };
 
 /** Each verb's request and answer. */
+export interface Traced {
+  id: string;
+  type: string;
+  occurredAt: string | null;
+  key: string | null;
+  correlationId: string | null;
+  consumers: {
+    namespace: string;
+    name: string;
+    state: 'dead' | 'blocked' | 'noFailure' | 'unknown';
+    detail: string;
+  }[];
+}
+
+export interface Draft {
+  spec: { since: string; until: string; consumerRef: { name: string } };
+  notes: string[];
+}
+
+export interface Standing {
+  events: number;
+  types: { type: string; events: number; leftOut: number }[];
+  isComplete: boolean;
+  failure: string | null;
+  holdUp: string | null;
+  warnings: string[];
+}
+
 export interface Calls {
+  trace: [
+    { namespace: string; exchange: string; text: string; since: string | null },
+    { id: string },
+  ];
+  traced: [{ id: string }, { job: Job; found: { events: Traced[]; older: number } | null }];
+  /** The answer has the one field that its step gives. */
+  replay: [
+    { namespace: string; draft?: object; start?: object; follow?: string; stop?: string },
+    { draft: Draft; name: string; standing: Standing },
+  ];
   overview: [object, Overview];
   scan: [Name, Job];
   job: [Name, Job | null];

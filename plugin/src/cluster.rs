@@ -4,6 +4,9 @@ use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use garenne_crds::{EventConsumer, EventExchange, EventPublisher, Listed, Namespace, ObjectName};
+use garenne_crds::{
+    EventConsumer, EventExchange, EventPublisher, EventReplay, Namespace, ObjectName,
+};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
@@ -144,6 +147,7 @@ pub trait Kind:
 impl Kind for EventExchange {}
 impl Kind for EventConsumer {}
 impl Kind for EventPublisher {}
+impl Kind for EventReplay {}
 
 impl Cluster {
     /// For what only an API server can do.

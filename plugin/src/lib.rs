@@ -8,6 +8,7 @@ mod cli;
 mod cluster;
 mod dead;
 mod diff;
+mod history;
 mod oidc;
 mod orphans;
 mod plan;

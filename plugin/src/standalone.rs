@@ -69,6 +69,13 @@ impl Standalone {
                     .merge(DesiredState::unrouted(&publisher.binding.exchange));
             }
         }
+        for exchange in manifests
+            .exchanges
+            .iter()
+            .filter(|it| it.spec.history.is_some())
+        {
+            standalone.add("EventExchange", &exchange.name, json!(exchange.spec));
+        }
         Ok(standalone)
     }
 

@@ -4,14 +4,17 @@ mod blocks;
 mod completion;
 mod dead;
 mod diff;
+mod history;
 mod input;
 mod orphans;
 mod output;
 mod peek;
 mod plan;
 mod publish;
+mod replay;
 mod status;
 mod table;
+mod trace;
 mod ui;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
@@ -56,6 +59,10 @@ enum Verb {
     Dead(Box<dead::Verb>),
     #[command(subcommand)]
     Orphans(orphans::Verb),
+    #[command(subcommand)]
+    History(Box<history::Verb>),
+    Trace(trace::Arguments),
+    Replay(Box<replay::Arguments>),
     Ui(ui::Arguments),
     Peek(peek::Arguments),
     Publish(publish::Arguments),
@@ -90,6 +97,9 @@ pub fn main() -> ExitCode {
         Verb::Status(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Dead(verb) => on_cluster(&options, async |it| verb.run(it).await),
         Verb::Orphans(verb) => on_cluster(&options, async |it| verb.run(it).await),
+        Verb::History(verb) => on_cluster(&options, async |it| verb.run(it).await),
+        Verb::Trace(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
+        Verb::Replay(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Ui(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Peek(arguments) => on_cluster(&options, async |it| arguments.run(it).await),
         Verb::Publish(arguments) => on_cluster(&options, async |it| arguments.run(it).await),

@@ -25,6 +25,7 @@ pub use blocks::for_each_with_blocks;
 pub use guard::Skip;
 pub use import::Import;
 pub use outcome::{Action, Outcome};
+pub use owner::login;
 pub use pace::Pace;
 pub use peek::{Peek, Waiting};
 pub use picked::{Fingerprint, Picked};

@@ -27,7 +27,7 @@ pub(super) enum OwnerKind {
 }
 
 /// For unrouted events, and for the queues of a deleted consumer, which has no login any more.
-pub(super) async fn login(cluster: &Cluster, exchange: &EventExchange) -> Result<Endpoint> {
+pub async fn login(cluster: &Cluster, exchange: &EventExchange) -> Result<Endpoint> {
     if let Some(standalone) = cluster.standalone() {
         return Ok(standalone.endpoint.clone());
     }

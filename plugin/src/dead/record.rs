@@ -173,7 +173,7 @@ impl<'a> Details<'a> {
 }
 
 impl<'a> Content<'a> {
-    pub(super) fn new(letter: &'a DeadLetter) -> Self {
+    pub(crate) fn new(letter: &'a DeadLetter) -> Self {
         let of = &letter.message.properties;
         let properties = [
             ("appId", json!(of.app_id)),

@@ -63,7 +63,7 @@ impl Selection {
         self.types.is_empty() || self.types.iter().any(|wanted| overlap(entry, wanted))
     }
 
-    pub(super) fn matches(&self, event: &EventBinding, letter: &DeadLetter) -> bool {
+    pub(crate) fn matches(&self, event: &EventBinding, letter: &DeadLetter) -> bool {
         let has_type = |wanted: &String| {
             covers(wanted, &event.event_type) || covers(wanted, letter.event_type(event))
         };

@@ -79,6 +79,8 @@ fn removed_with_their_resource(objects: &[Object]) -> Vec<Object> {
         | Object::ExchangeBinding(_) => deletes,
         Object::Settings { .. }
         | Object::Ordering(_)
+        | Object::StartFrom { .. }
+        | Object::Replay(_)
         | Object::Event { .. }
         | Object::Schema { .. }
         | Object::Published { .. } => false,

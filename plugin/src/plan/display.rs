@@ -18,6 +18,8 @@ impl Object {
             Self::Queue(_) => "queue",
             Self::Binding { .. } | Self::ExchangeBinding(_) => "binding",
             Self::Ordering(_) => "ordering",
+            Self::StartFrom { .. } => "startFrom",
+            Self::Replay(_) => "replay",
             Self::User { .. } => "user",
             Self::Secret { .. } => "secret",
             Self::Settings { .. } => "settings",
@@ -64,6 +66,8 @@ impl Object {
                     from_secret.as_deref().unwrap_or_default()
                 )
             }
+            Self::StartFrom { start } => start.to_string(),
+            Self::Replay(spec) => format!("to {}", spec.consumer_ref.name),
             Self::Settings { .. } | Self::Ordering(_) => return self.noun().into(),
             Self::Event { r#type, .. } | Self::Published { r#type, .. } => r#type.to_string(),
             Self::Schema {
@@ -117,6 +121,16 @@ impl Object {
                 ordering.key.as_ref().and_then(|key| set("key", key)),
                 set("onFailure", &format!("{:?}", ordering.on_failure)),
                 set("skip", &json!(ordering.skip)).filter(|_| !ordering.skip.is_empty()),
+            ],
+            Self::Replay(spec) => vec![
+                set("since", &spec.since),
+                set("until", &spec.until),
+                set("types", &json!(spec.types)).filter(|_| !spec.types.is_empty()),
+                spec.key.as_ref().and_then(|key| set("key", key)),
+                spec.rate.and_then(|rate| set("rate", &rate)),
+                set("handled", &format!("{:?}", spec.handled)),
+                set("results", &format!("{:?}", spec.results)),
+                set("dryRun", &true).filter(|_| spec.dry_run),
             ],
             Self::User { permissions, .. } => vec![
                 set("configure", &permissions.configure),
@@ -186,6 +200,7 @@ impl Object {
             Self::Access { .. }
             | Self::Binding { .. }
             | Self::ExchangeBinding(_)
+            | Self::StartFrom { .. }
             | Self::Secret { .. } => Vec::new(),
         };
         details.into_iter().flatten().collect()

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use garenne_crds::{EventExchangeSpec, EventPublisherSpec, Spec, manifests::Manifest};
+use garenne_crds::{
+    EventConsumerSpec, EventExchangeSpec, EventPublisherSpec, Spec, manifests::Manifest,
+};
 use serde::Serialize;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -20,7 +22,8 @@ impl Id {
         let rank = match S::KIND {
             EventExchangeSpec::KIND => 0,
             EventPublisherSpec::KIND => 1,
-            _ => 2,
+            EventConsumerSpec::KIND => 2,
+            _ => 3,
         };
         Self {
             rank,

@@ -78,6 +78,10 @@ impl Plan {
                 objects,
             });
         }
+        resources.extend(manifests.replays.iter().map(|replay| Resource {
+            id: Id::of(replay),
+            objects: vec![Object::Replay(replay.spec.clone())],
+        }));
         flow::link_wildcards(&mut flows);
         resources.sort_by(|a, b| a.id.cmp(&b.id));
         let plan = Self {

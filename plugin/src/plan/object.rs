@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use garenne_crds::{
     CircuitBreaker, Credentials, Delay, DeliveryGuarantee, ErrorDetail, EventConsumerSpec,
-    EventExchangeSpec, EventPublisherSpec, ExchangeName, Format, GracePeriod, HandlerTimeout,
-    OnUnroutable, Ordering, RateLimit, TypeName,
+    EventExchangeSpec, EventPublisherSpec, EventReplaySpec, ExchangeName, Format, GracePeriod,
+    HandlerTimeout, OnUnroutable, Ordering, RateLimit, StartFrom, TypeName,
     permissions::{Permissions, user_name},
     resolve::{Client, UNSET_NAMESPACE},
     schema::{Declared, Schema},
@@ -69,6 +69,10 @@ pub enum Object {
         error_detail: ErrorDetail,
     },
     Ordering(Ordering),
+    StartFrom {
+        start: StartFrom,
+    },
+    Replay(EventReplaySpec),
     /// `prefetch` and `suspend` are set where they differ from the settings, and `concurrency` where
     /// it is below the prefetch.
     Event {
@@ -117,6 +121,11 @@ impl Object {
             objects.extend(kept.queues.into_iter().map(Self::Queue));
             objects.extend(kept.bindings.into_iter().map(Self::binding));
         }
+        if let Some(history) = &spec.history {
+            let kept = DesiredState::history(name, history);
+            objects.extend(kept.queues.into_iter().map(Self::Queue));
+            objects.extend(kept.bindings.into_iter().map(Self::binding));
+        }
         let grants = spec.access.iter().flat_map(|grant| {
             let consume = grant
                 .consume
@@ -160,6 +169,11 @@ impl Object {
             circuit_breaker: spec.circuit_breaker,
             error_detail: spec.error_detail,
         }];
+        objects.extend(
+            spec.start_from
+                .clone()
+                .map(|start| Self::StartFrom { start }),
+        );
         if let Some(mut ordering) = spec.ordering.clone() {
             ordering.skip.sort();
             ordering.skip.dedup();

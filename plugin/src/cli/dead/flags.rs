@@ -157,6 +157,6 @@ impl Filters {
     }
 }
 
-fn time(text: &str) -> Result<Timestamp, &'static str> {
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
     parse_time(text, Timestamp::now())
 }

@@ -19,13 +19,15 @@ use tokio::{runtime::Handle, task::spawn_blocking};
 use super::{
     blocks,
     console::{Console, Consumer, Order},
+    history,
     job::{Kind, lock},
 };
 use crate::dead::{Action, Choice, Filter, Pace, Plan};
 
 /// The verbs that `--read-only` leaves. Of `block` it leaves only the showing.
-const READING: [&str; 9] = [
-    "blocks", "block", "ping", "overview", "scan", "job", "cancel", "letters", "letter",
+const READING: [&str; 11] = [
+    "trace", "traced", "blocks", "block", "ping", "overview", "scan", "job", "cancel", "letters",
+    "letter",
 ];
 
 const READ_ONLY: &str = "this console is read-only";
@@ -85,6 +87,9 @@ fn dispatch(console: Arc<Console>, verb: &str, request: &[u8]) -> Result<Value> 
     match verb {
         "ping" => return Ok(Value::Null),
         "overview" => return overview(&console),
+        "trace" => return history::trace(console, parse(request)?),
+        "traced" => return history::traced(&console, parse(request)?),
+        "replay" => return history::replay(&console, parse(request)?),
         _ => {}
     }
     let consumer = console.consumer(parse(request)?)?;

@@ -14,6 +14,7 @@ const PAGE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/console/in
 /// The page itself tells them apart.
 const VIEWS: [&str; 5] = [
     "/",
+    "/history",
     "/flow",
     "/consumers/{namespace}/{name}",
     "/exchanges/{namespace}/{name}",
@@ -34,6 +35,7 @@ const SCRIPTS: Files = files![
     "format.js",
     "freshness.js",
     "graph.js",
+    "history.js",
     "job.js",
     "keyboard.js",
     "letter.js",
@@ -43,8 +45,10 @@ const SCRIPTS: Files = files![
     "overview.js",
     "parts.js",
     "reasons.js",
+    "replay.js",
     "router.js",
     "type.js",
+    "trace.js",
     "words.js",
 ];
 

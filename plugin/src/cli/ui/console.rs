@@ -13,7 +13,10 @@ use serde::Deserialize;
 use tokio::runtime::Handle;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::job::{self, Job, Kind, lock};
+use super::{
+    history::Search,
+    job::{self, Job, Kind, lock},
+};
 use crate::{
     cluster::Cluster,
     dead::{Access, Action, DeadQueues, Monitor, Operation, Pace, Plan, Skip, Snapshot},
@@ -33,8 +36,9 @@ pub struct Settings {
 pub struct Console {
     pub settings: Settings,
     consumers: Mutex<HashMap<Name, Arc<Consumer>>>,
-    jobs: TaskTracker,
-    stopping: CancellationToken,
+    pub search: Mutex<Option<Arc<Search>>>,
+    pub jobs: TaskTracker,
+    pub stopping: CancellationToken,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
@@ -66,6 +70,7 @@ impl Console {
         Self {
             settings,
             consumers: Mutex::default(),
+            search: Mutex::default(),
             jobs: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }
@@ -79,15 +84,20 @@ impl Console {
         Report::read(&self.settings.cluster, scope).await
     }
 
-    pub fn consumer(&self, name: Name) -> Result<Arc<Consumer>> {
+    /// The cluster with this namespace in use, if the console shows it.
+    pub fn cluster(&self, namespace: &str) -> Result<Cluster> {
         let home = self.settings.cluster.namespace();
         ensure!(
-            self.settings.all_namespaces || name.namespace == home,
+            self.settings.all_namespaces || namespace == home,
             "this console shows only the namespace {home}: start it with -A or -n"
         );
+        self.settings.cluster.in_namespace(namespace)
+    }
+
+    pub fn consumer(&self, name: Name) -> Result<Arc<Consumer>> {
         let new = Consumer {
             name: name.consumer.clone(),
-            cluster: self.settings.cluster.in_namespace(&name.namespace)?,
+            cluster: self.cluster(&name.namespace)?,
             snapshot: Mutex::default(),
             job: Mutex::default(),
             calling: Mutex::default(),

@@ -14,6 +14,7 @@ mod assets;
 mod blocks;
 mod console;
 mod guard;
+mod history;
 mod job;
 
 use std::{net::Ipv4Addr, sync::Arc};

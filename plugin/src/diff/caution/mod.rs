@@ -1,6 +1,7 @@
 //! The risky parts of a change, in words for a reviewer.
 
 mod consumer;
+mod history;
 mod names;
 mod ordering;
 mod schemas;
@@ -33,6 +34,10 @@ pub fn between(from: &Manifests, to: &Manifests) -> Vec<Caution> {
         &to.publishers,
         &mut found,
         schemas::publisher,
+        &from.exchanges,
+        &to.exchanges,
+        &mut found,
+        history::exchange,
     );
     compare(
         &from.consumers,
@@ -40,6 +45,9 @@ pub fn between(from: &Manifests, to: &Manifests) -> Vec<Caution> {
         &mut found,
         schemas::consumer,
     );
+        history::consumer,
+    );
+    compare(&from.replays, &to.replays, &mut found, history::replay);
     found.extend(names::moves(from, to));
     found.extend(names::renames(from, to));
     found.into_iter().collect()

@@ -1,6 +1,7 @@
 //! What a diff shows as changed.
 
 mod cautions;
+mod history;
 
 use super::Diff;
 use crate::plan::tests::{consumer, exchange, manifests, publisher, resource};

@@ -9,6 +9,7 @@ mod credentials;
 mod deletion;
 mod directory;
 mod drift;
+mod history;
 mod limits;
 mod live_changes;
 mod nodes;

@@ -24,13 +24,13 @@ const MISSPELT: &str = "{\"id\":\"misspelt\", \"type\":\"order.placed\",\"versio
     \t\"occurredAt\":\"2020-03-01T08:00:00Z\",\"payload\":{\"country\":\"Frnace\",\
     \"name\":\"M\\u00fcller\",\"account\":12345678901234567891,\"sum\":1.10}}\r\n";
 
-struct Browser {
+pub struct Browser {
     process: Process,
     answers: ChildStdin,
 }
 
 impl Browser {
-    fn start(script: &str, arguments: &[&str]) -> Self {
+    pub fn start(script: &str, arguments: &[&str]) -> Self {
         let script = root().join(format!("tests/browser/{script}.ts"));
         let process = Process::spawn(node().arg(script).args(arguments));
         Self {
@@ -55,7 +55,7 @@ impl Browser {
         .await;
     }
 
-    async fn finish(self) {
+    pub async fn finish(self) {
         drop(self.answers);
         let has_ended = async || !self.process.is_running();
         self.process.wait_within(LONG, "it ends", has_ended).await;

@@ -10,6 +10,7 @@ mod console;
 mod edit;
 mod finding;
 pub mod fixture;
+mod history;
 mod look;
 mod oidc;
 mod ordered;
