@@ -17,7 +17,7 @@ THREADS ?= 16
 FRUGAL := ERL_FLAGS='+S 1:1' GOGC=400
 export PATH := $(PATH):$(TOOLS)/bin
 
-.PHONY: help tools newest-broker build crds lint-languages lint test alerts faults fuzz bench throughput converge bench-outbox demo playground image
+.PHONY: help tools newest-broker build crds lint-languages lint test alerts faults fuzz bench throughput converge bench-outbox bench-history demo playground image
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -90,7 +90,11 @@ faults: tools build ## Break everything under traffic, and count what was lost; 
 fuzz: ## Fuzz each parser for SECONDS, 300 by default; TARGETS picks from frames, codecs, yaml and sidecar
 	scripts/fuzz.sh $(or $(SECONDS),300)
 
-bench: throughput converge bench-outbox ## Run every benchmark
+bench: throughput converge bench-outbox bench-history ## Run every benchmark
+
+bench-history: tools ## Measure publishing with a history, a replay and a trace; FLAGS=--help
+	cargo build $(ALL) --release --bin garenne-bench-history --bin garenne-operator --bin kubectl-garenne
+	$(TARGET)/release/garenne-bench-history $(FLAGS)
 
 bench-outbox: tools ## Measure the SQL functions, and the relay beside a million published rows; FLAGS=--help
 	cargo build $(ALL) --release --bin garenne-bench-outbox

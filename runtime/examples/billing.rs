@@ -1,5 +1,6 @@
 //! Consumer `billing`: charges each order. With `ACCEPT_DECLINED` set, the bank has changed its
-//! mind. While the file that `BANK_DOWN_FILE` names exists, it is down.
+//! mind. While the file that `BANK_DOWN_FILE` names exists, it is down. With `BAD_RELEASE` set,
+//! it acknowledges orders and charges none.
 
 mod probe;
 
@@ -19,6 +20,10 @@ impl EventType for OrderPlaced {
 }
 
 async fn invoice(event: Event<OrderPlaced>, bank: Bank) -> Outcome {
+    if env::var_os("BAD_RELEASE").is_some() {
+        println!("overlooked {}", event.id.escape_debug());
+        return Ok(());
+    }
     // An outage is not this order's fault, so it pauses the type and spends no attempt.
     let answer = bank.charge(&event.payload).await.unavailable("BANK_DOWN")?;
     match answer {

@@ -168,11 +168,16 @@ impl Process {
 
     /// The most bytes of memory that it has had.
     pub fn peak_memory(&self) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()));
-        let status = status.expect("it runs");
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kibibytes = peak.and_then(|it| it.trim_end_matches("kB").trim().parse::<usize>().ok());
-        kibibytes.expect("it runs") << 10
+        self.peak_memory_so_far().expect("it runs")
+    }
+
+    /// The same, unless it has ended.
+    pub fn peak_memory_so_far(&self) -> Option<usize> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(peak.trim_end_matches("kB").trim().parse::<usize>().ok()? << 10)
     }
 
     /// Takes its standard input, which is open until then.

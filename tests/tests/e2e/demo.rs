@@ -50,7 +50,11 @@ async fn the_demo_replays_its_dead_letter_and_leaves_nothing_behind() {
     demo.wait_for_line("CARD_DECLINED").await;
     demo.wait_for_line("kubectl delete eventconsumer billing")
         .await;
+    demo.wait_for_line("BAD_RELEASE=1").await;
     let story = demo.wait().await.success();
+    for told in ["billing: no failure on record", "Sent 2 events to billing."] {
+        assert!(story.contains(told), "{story}");
+    }
     assert!(
         story.contains("deleted consumer billing bound until"),
         "{story}"
@@ -67,7 +71,7 @@ async fn the_demo_replays_its_dead_letter_and_leaves_nothing_behind() {
         ids.sort_unstable();
         ids
     };
-    assert_eq!(ids("published ").len(), 4, "{story}");
+    assert_eq!(ids("published ").len(), 6, "{story}");
     assert_eq!(ids("published "), ids("[billing] handled "), "{story}");
     assert_eq!(
         ids("[shipping] shipped "),

@@ -6,7 +6,8 @@ use garenne_tests::{DEADLINE, Process, binary};
 /// by its own tests.
 const FAULTS: &str = "kill-leader,pause-node,partition,memory-alarm,cut,black-hole,api-outage,\
     harmless-policy,hostile-policy,dependency-outage,kill-consumer,kill-publisher,kill-sidecar,\
-    change-delays,change-types,change-result-type,change-access,replay,rotate-credentials";
+    change-delays,change-types,change-result-type,change-access,replay,replay-history,\
+                      lose-binding,rotate-credentials";
 
 #[tokio::test]
 async fn through_faults_no_confirmed_event_is_lost_and_no_payout_runs_twice() {

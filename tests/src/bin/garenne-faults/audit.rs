@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use garenne_crds::topology::unrouted_queue;
+use garenne_crds::topology::{history_stream, unrouted_queue};
 use garenne_tests::run;
 use serde::Deserialize;
 use tokio::time::sleep;
@@ -15,6 +15,7 @@ use crate::{
     RECOVERY_TIMEOUT,
     environment::{Environment, VHOST},
     event::{EventKey, Payload},
+    fault,
     ledger::{Step, now},
     manifests::{self, AUDIT, EXCHANGE},
     plan,
@@ -71,6 +72,19 @@ pub async fn take(environment: &Environment<'_>) -> Audit {
             *reasons.entry(letter.reason).or_default() += 1;
         }
     }
+    for range in environment.replayed.borrow().iter() {
+        let missed = environment
+            .ledger
+            .borrow_mut()
+            .read()
+            .not_audited_again(range, &dead);
+        problems.extend(
+            missed
+                .iter()
+                .take(20)
+                .map(|key| format!("a replay has left out {key:?}")),
+        );
+    }
     let amended = environment.amended.borrow();
     let verdict = environment
         .ledger
@@ -107,7 +121,8 @@ async fn settled(
 
 /// Waits until only dead and unrouted events are left, and the ledger stands still.
 async fn drained(environment: &Environment<'_>) -> Vec<String> {
-    let unrouted = unrouted_queue(&EXCHANGE.parse().expect("the name is valid"));
+    let exchange = EXCHANGE.parse().expect("the name is valid");
+    let (unrouted, history) = (unrouted_queue(&exchange), history_stream(&exchange));
     settled(environment, async || {
         let queues = environment
             .list(&format!("queues/{VHOST}?columns=name,messages"))
@@ -115,7 +130,7 @@ async fn drained(environment: &Environment<'_>) -> Vec<String> {
         let is_dead = |queue: &&serde_json::Value| {
             queue["name"]
                 .as_str()
-                .is_some_and(|name| name.ends_with(".dead") || name == unrouted)
+                .is_some_and(|name| name.ends_with(".dead") || name == unrouted || name == history)
         };
         let holding = queues
             .iter()
@@ -123,6 +138,7 @@ async fn drained(environment: &Environment<'_>) -> Vec<String> {
         let mut problems: Vec<_> = holding
             .map(|queue| format!("a queue does not drain: {queue}"))
             .collect();
+        problems.extend(fault::unfinished_replays(environment).await);
         let unsent = "SELECT (SELECT count(*) FROM garenne.garenne_outbox) \
                       + (SELECT count(*) FROM garenne.garenne_scheduled)";
         let unsent = sqlx::query_scalar(unsent)

@@ -55,6 +55,8 @@ pub struct Environment<'a> {
     spec: Cell<Spec>,
     /// The times in which `billing` was Ready for amendments.
     pub amended: RefCell<Vec<Range<u64>>>,
+    /// The times that were replayed to `audit`.
+    pub replayed: RefCell<Vec<Range<u64>>>,
     pub folder: PathBuf,
     began: Instant,
     settings: &'a Settings,
@@ -109,6 +111,7 @@ impl<'a> Environment<'a> {
             ledger: RefCell::new(Ledger::create(&folder)),
             spec: Cell::default(),
             amended: RefCell::default(),
+            replayed: RefCell::default(),
             folder: folder.clone(),
             began,
             settings,

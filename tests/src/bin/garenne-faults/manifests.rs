@@ -52,7 +52,7 @@ pub fn binding_secrets() -> impl Iterator<Item = String> {
 }
 
 impl Spec {
-    /// What it keeps as unrouted counts as neither handled nor dead, so a binding that goes missing
+    /// What is in its history alone counts as neither handled nor dead, so a gap that does not heal
     /// shows as a loss.
     pub fn exchange(self, platform: &str, tenant: &str) -> String {
         let publish: &[_] = match self.access {
@@ -63,6 +63,7 @@ impl Spec {
         };
         let spec = json!({
             "broker": {"secretRef": {"name": "rabbitmq"}},
+            "history": {"retention": "1d", "maxSize": "8Gi"},
             "access": [{"namespace": tenant, "consume": ["*"], "publish": publish}],
         });
         document("EventExchange", platform, EXCHANGE, spec)

@@ -2,7 +2,7 @@
 //!
 //! Two things depend on earlier delays, which a plan cannot know: whether the name of the first retry
 //! queue ends in its delay, and the routes of steps that were dropped. Nor has it the operator's record
-//! of its cluster.
+//! of its cluster, or the id of the history.
 
 use std::collections::BTreeSet;
 
@@ -116,7 +116,10 @@ async fn found(environment: &Environment<'_>) -> Vec<Object> {
     ];
     let mut objects = Vec::new();
     for (kind, path, fields) in listings {
-        for row in environment.list(&path).await {
+        for mut row in environment.list(&path).await {
+            if let Some(arguments) = row["arguments"].as_object_mut() {
+                arguments.remove(garenne_crds::topology::HISTORY_ID_ARGUMENT);
+            }
             let name = row[fields[0]].as_str().unwrap_or_default();
             let is_built_in =
                 ["", "guest", ADMINISTRATOR].contains(&name) || name.starts_with("amq.");

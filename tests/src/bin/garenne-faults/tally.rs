@@ -104,6 +104,24 @@ impl Tally {
         verdict
     }
 
+    /// The events for `audit` that were sent and confirmed within a range, and did not reach it twice.
+    pub fn not_audited_again(
+        &self,
+        range: &Range<u64>,
+        dead: &BTreeSet<(Step, EventKey)>,
+    ) -> Vec<EventKey> {
+        let missed = self.steps.iter().filter(|&(&(step, event), reached)| {
+            let audited = (Step::Audited, event);
+            step == Step::Confirmed
+                && matches!(event.kind, Kind::Payout | Kind::Entry(_))
+                && range.contains(&event.at)
+                && range.contains(&reached.time)
+                && self.steps.get(&audited).is_none_or(|it| it.times < 2)
+                && !dead.contains(&audited)
+        });
+        missed.map(|(&(_, event), _)| event).collect()
+    }
+
     fn out_of_order(&self) -> BTreeSet<EventKey> {
         let handled = self.steps.keys().filter_map(|&(step, event)| {
             let counts = step == Step::Confirmed && matches!(event.kind, Kind::Entry(_));

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use garenne_tests::{Process, binary, eventually, free_port, python, root, run};
+use garenne_tests::{Process, binary, eventually, free_port, next_second, python, root, run};
 
 use crate::sandbox::{MANIFESTS, Sandbox, narrate, prompt};
 
@@ -67,6 +67,7 @@ pub async fn run_demo() {
     watch_until(&sandbox, &billing, &["0", "0", "0"]).await;
 
     prune_and_restore(&sandbox, &billing).await;
+    bad_release(&sandbox, billing).await;
 
     narrate("Every order is billed. `make playground` leaves this stack running for you.");
 }
@@ -120,6 +121,47 @@ async fn prune_and_restore(sandbox: &Sandbox, billing: &Process) {
     );
 }
 
+async fn bad_release(sandbox: &Sandbox, billing: Process) {
+    narrate("The exchange now keeps a history of its events.");
+    let patch = r#"{"spec":{"history":{"retention":"7d","maxSize":"1Gi"}}}"#;
+    sandbox
+        .show(&format!(
+            "kubectl patch eventexchange integration-events --type=merge -p '{patch}'"
+        ))
+        .await;
+    sandbox
+        .show("kubectl wait eventexchange --all --for=condition=Ready --timeout=100s")
+        .await;
+
+    narrate(
+        "A bad release of billing books nothing, and acknowledges every order. No letter is dead.",
+    );
+    billing.terminate().await.success();
+    prompt("kill %1; BAD_RELEASE=1 billing &");
+    let released = next_second().await;
+    let billing = Process::spawn(sandbox.example("billing").env("BAD_RELEASE", "1"));
+    let placed = order(sandbox, &["2"]).await;
+    show_lines(&billing, "billing", "overlooked ", 2).await;
+    billing.terminate().await.success();
+
+    narrate("Support asks what became of one of them.");
+    let id = placed
+        .split_whitespace()
+        .last()
+        .expect("an order was placed");
+    sandbox.show(&format!("kubectl garenne trace {id}")).await;
+
+    narrate("The release is rolled back, and billing alone gets the orders of that time again.");
+    prompt("kill %1; billing &");
+    let billing = sandbox.start_billing(true);
+    sandbox
+        .show(&format!(
+            "kubectl garenne replay billing --since {released} --yes"
+        ))
+        .await;
+    handled(&billing, 2).await;
+}
+
 /// Gives the application and its sidecar.
 async fn start_shipping(sandbox: &Sandbox) -> (Process, Process) {
     sandbox
@@ -160,14 +202,14 @@ async fn shipped(shipping: &Process, count: usize) {
     show_lines(shipping, "shipping", "shipped ", count).await;
 }
 
-async fn order(sandbox: &Sandbox, arguments: &[&str]) {
+/// Gives what it has printed.
+async fn order(sandbox: &Sandbox, arguments: &[&str]) -> String {
     prompt(&format!("ordering {}", arguments.join(" ")));
-    print!(
-        "{}",
-        run(sandbox.example("ordering").args(arguments))
-            .await
-            .success()
-    );
+    let printed = run(sandbox.example("ordering").args(arguments))
+        .await
+        .success();
+    print!("{printed}");
+    printed
 }
 
 async fn handled(billing: &Process, count: usize) {

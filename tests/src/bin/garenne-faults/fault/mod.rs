@@ -1,5 +1,6 @@
 //! The faults. Each returns at the moment from which the services could work again.
 
+mod history;
 mod nodes;
 mod on_call;
 
@@ -8,6 +9,7 @@ use std::{fs, time::Duration};
 use clap::ValueEnum;
 use fastrand::Rng;
 use garenne_tests::{Process, Relay};
+pub use history::unfinished_replays;
 pub use nodes::restart_stopped_nodes;
 pub use on_call::settle_blocks;
 use tokio::time::sleep;
@@ -68,6 +70,10 @@ pub enum Fault {
     ChangeAccess,
     /// Replay the dead letters with the plugin: once killed part of the way, and once to the end
     Replay,
+    /// Replay the last seconds of the history. Half of the times, kill -9 the operator meanwhile
+    ReplayHistory,
+    /// Unbind a work queue, whose gap must heal
+    LoseBinding,
     /// Change the password of the operator and of one binding, and close their connections
     RotateCredentials,
 }
@@ -204,6 +210,10 @@ impl Fault {
                 environment.change(|spec| spec.access = wide).await;
             }
             Self::Replay => on_call::replay(environment, moment).await,
+            Self::ReplayHistory => {
+                history::replay(environment, length, (pick == 0).then_some(moment)).await
+            }
+            Self::LoseBinding => history::lose_binding(environment).await,
             Self::RotateCredentials => on_call::rotate(environment, random).await,
         }
     }
