@@ -14,7 +14,7 @@ export class ReplayCard {
   context = '';
   #since = textField('2h, or 2026-03-01T09:00:00Z', true);
   #until = textField('now');
-  #types = textField('all, or a list with commas');
+  #types = textField('all, or a.b, c.*');
   #key = textField('all');
   #rate = textField('no limit, or 200/s');
   #runAgain = h('input', { type: 'checkbox' });

@@ -15,7 +15,7 @@ const STATES = {
   dead: ['bad', 'Dead'],
   blocked: ['bad', 'Blocked'],
   unknown: ['unknown', 'Unknown'],
-  noFailure: ['plain', 'No failure'],
+  noFailure: ['plain', 'No record'],
 };
 
 export class TraceCard {
