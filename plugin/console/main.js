@@ -64,6 +64,7 @@ function viewOf(path) {
   }
   if (first === 'types') {
     return typeView(`${namespace}/${name}`, type);
+  }
   if (first === 'history') {
     return historyView();
   }

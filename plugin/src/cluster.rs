@@ -3,9 +3,8 @@
 use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use garenne_crds::{EventConsumer, EventExchange, EventPublisher, Listed, Namespace, ObjectName};
 use garenne_crds::{
-    EventConsumer, EventExchange, EventPublisher, EventReplay, Namespace, ObjectName,
+    EventConsumer, EventExchange, EventPublisher, EventReplay, Listed, Namespace, ObjectName,
 };
 use k8s_openapi::NamespaceResourceScope;
 use kube::{

@@ -347,7 +347,7 @@ async fn a_packaged_chart_upgrades_its_crds_and_leaves_every_resource_when_unins
         "crd",
         "--output=jsonpath={range .items[*]}[{.metadata.deletionTimestamp}]{end}",
     ];
-    assert_eq!(cluster.kubectl(&deleted).await.success(), "[][][]");
+    assert_eq!(cluster.kubectl(&deleted).await.success(), "[][][][]");
     cluster
         .kubectl(&["get", "eventconsumer", "billing"])
         .await

@@ -47,8 +47,8 @@ const SCRIPTS: Files = files![
     "reasons.js",
     "replay.js",
     "router.js",
-    "type.js",
     "trace.js",
+    "type.js",
     "words.js",
 ];
 

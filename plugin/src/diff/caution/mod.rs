@@ -34,6 +34,8 @@ pub fn between(from: &Manifests, to: &Manifests) -> Vec<Caution> {
         &to.publishers,
         &mut found,
         schemas::publisher,
+    );
+    compare(
         &from.exchanges,
         &to.exchanges,
         &mut found,
@@ -45,6 +47,10 @@ pub fn between(from: &Manifests, to: &Manifests) -> Vec<Caution> {
         &mut found,
         schemas::consumer,
     );
+    compare(
+        &from.consumers,
+        &to.consumers,
+        &mut found,
         history::consumer,
     );
     compare(&from.replays, &to.replays, &mut found, history::replay);
