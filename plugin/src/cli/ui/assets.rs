@@ -12,7 +12,7 @@ type Files = &'static [(&'static str, &'static str)];
 
 const PAGE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/console/index.html"));
 /// The page itself tells them apart.
-const VIEWS: [&str; 5] = [
+const VIEWS: [&str; 6] = [
     "/",
     "/history",
     "/flow",
