@@ -211,8 +211,15 @@ impl SendTask {
                     self.refusal = channel.refusal();
                 }
                 Err(error) => {
-                    let error = error.during("opening a channel to publish on");
-                    self.health.report(&error.into());
+                    let error = Error::from(error.during("opening a channel to publish on"));
+                    self.health.report(&error);
+                    // A channel that has missed a stream's new leader never gets its confirms, and
+                    // the broker then reads no more from its connection, with no alarm.
+                    let is_blocked = self.connection.state().borrow().blocked;
+                    let is_silent = error.kind() == ErrorKind::BrokerUnavailable;
+                    if is_silent && open.connection.is_open() && !is_blocked {
+                        open.replaced.cancel();
+                    }
                     open.replaced.run_until_cancelled(backoff.wait()).await;
                 }
             }

@@ -78,7 +78,7 @@ pub(super) struct State {
 #[derive(Clone)]
 pub(super) struct OpenConnection {
     pub connection: Connection,
-    /// Cancelled when it is lost, or another takes its place.
+    /// Cancelled when it is lost, or another takes its place. Cancelling it has it replaced.
     pub replaced: CancellationToken,
     /// If the last connection was refused, the time by which this one has got past that.
     pub proven_at: Option<Instant>,
@@ -252,9 +252,10 @@ impl Supervisor {
         if !was_refused {
             self.health.up();
         }
+        let replaced = CancellationToken::new();
         let open = OpenConnection {
             connection: connection.clone(),
-            replaced: CancellationToken::new(),
+            replaced: replaced.clone(),
             proven_at: was_refused.then_some(proven_at),
             windows: windows.into(),
         };
@@ -273,6 +274,9 @@ impl Supervisor {
                     ConnectionEvent::Unblocked => self.set_blocked(None),
                     ConnectionEvent::Lost(error) => return Err(error.into()),
                 },
+                () = replaced.cancelled() => {
+                    return Err(Error::new(ErrorKind::BrokerUnavailable, "it no longer answers"));
+                }
                 () = self.declare_again.notified(), if !self.state.borrow().blocked => {
                     if let Err(error) = self.declare(&connection).await {
                         self.health.report(&error);

@@ -1,9 +1,9 @@
 //! Types that can make no progress: each finds a way out, or shows in the bus's health.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use garenne::{Bus, Event, Failure, Fate, Handler, Outcome};
-use garenne_tests::{DEADLINE, Vhost, eventually, unique, within};
+use garenne_tests::{Broker, DEADLINE, Vhost, eventually, unique, within};
 use serde_json::json;
 
 use super::rig::*;
@@ -224,4 +224,24 @@ async fn a_panic_outside_the_handler_is_reported_and_its_message_comes_again() {
     rig.failure("panicked").await;
     assert!(seen.reaches(2).await[1].delivery.redelivered);
     up(&bus).await;
+}
+
+#[tokio::test]
+async fn a_connection_that_the_broker_no_longer_reads_with_no_alarm_is_replaced() {
+    let broker = Broker::start().await;
+    let vhost = broker.vhost().await;
+    let rig = Rig::on(vhost.url(), vhost, json!({})).await;
+    let second = Duration::from_secs(1);
+    let builder = rig.builder().connect_timeout(10 * second);
+    let bus = builder.publish_timeout(3 * second).build().await.unwrap();
+    let ordering = bus.publisher("ordering").unwrap();
+    let publishes = async || ordering.publish(&Placed(1)).await.is_ok();
+    eventually("it publishes", publishes).await;
+
+    // As a channel that waits for a stream's former leader, it gives its connection no more credit.
+    let suspend = "[sys:suspend(C) || C <- rabbit_channel:list_local()].";
+    broker.ctl(&["eval", suspend]).await;
+    futures::future::join_all((0..600).map(|_| publishes())).await;
+    eventually("it publishes again", publishes).await;
+    rig.failure("it no longer answers").await;
 }
