@@ -66,19 +66,29 @@ impl Application {
                 Err(_) if event.is_at_most_once() => self.wait_for_connection().await,
                 Err(error) => return Err(unreachable(error)),
             };
+            let since_sent = self.is_up.subscribe();
             match self.client.send(connection, request, limit).await {
                 Ok(answer) => return answer::judge(event, answer, SystemTime::now()),
                 Err(SendError::Unsent) => sleep(POLL_INTERVAL).await,
-                Err(error) => return Err(self.judge_silence(error).await),
+                Err(error) => return Err(self.judge_silence(error, &since_sent).await),
             }
         }
     }
 
     /// An application that stops resets the connections whose requests it has not read to their end.
     /// That costs no attempt. Either way the event may be what ended it.
-    async fn judge_silence(&self, error: SendError) -> Failure {
+    async fn judge_silence(
+        &self,
+        error: SendError,
+        since_sent: &watch::Receiver<Option<bool>>,
+    ) -> Failure {
         let broken = Failure::retry("CONNECTION_BROKEN");
-        match (self.find_gone().await, error) {
+        // It may be back already, after another delivery has found it gone.
+        let was_gone = || {
+            let has_changed = since_sent.has_changed().unwrap_or(false);
+            has_changed.then(|| io::ErrorKind::ConnectionRefused.into())
+        };
+        match (self.find_gone().await.or_else(was_gone), error) {
             (Some(refusal), SendError::Reset(_)) => unreachable(refusal).crashed(),
             (Some(_), error) => broken.because(error).crashed(),
             (None, error) => broken.because(error),
