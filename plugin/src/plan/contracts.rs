@@ -9,11 +9,14 @@ use garenne_crds::{
     resolve::{Client, ExchangeId, Target, resolve},
     schema::{Contract, Declared, Schema},
 };
-use kube::ResourceExt;
+use kube::{
+    Api, Resource, ResourceExt,
+    core::{ApiResource, DynamicObject, ObjectMeta},
+};
 use serde::Serialize;
 
 use super::Id;
-use crate::cluster::{Cluster, Kind};
+use crate::cluster::{Cluster, Kind, request};
 
 /// What stands for the file of a resource that comes from the cluster.
 const CLUSTER: &str = "<cluster>";
@@ -111,15 +114,29 @@ async fn add<K: Kind + Serialize>(cluster: &Cluster, live: &mut Manifests) -> Re
             stored.name_any()
         );
         let name = format!("{CLUSTER} {} {path}", K::kind(&()));
-        match stored.0 {
+        match &stored.0 {
             Ok(resource) if resource.meta().deletion_timestamp.is_some() => {}
             Ok(resource) => live.add_text(&name, &serde_json::to_string(&resource)?),
-            Err(unreadable) => {
-                anyhow::bail!("cannot read {name} ({unreadable}): upgrade this plugin")
-            }
+            // Another team's broken resource must not fail every pull request.
+            Err(unreadable) => anyhow::ensure!(
+                !may_have_schemas::<K>(cluster, stored.meta()).await?,
+                "cannot read {name} ({unreadable}): upgrade this plugin"
+            ),
         }
     }
     Ok(())
+}
+
+async fn may_have_schemas<K: Kind>(cluster: &Cluster, meta: &ObjectMeta) -> Result<bool> {
+    let [namespace, name] =
+        [&meta.namespace, &meta.name].map(|it| it.as_deref().unwrap_or_default());
+    let kind = ApiResource::erase::<K>(&());
+    let api = Api::<DynamicObject>::namespaced_with(cluster.client()?.clone(), namespace, &kind);
+    let resource = request("read a resource", api.get_opt(name)).await?;
+    let spec = resource
+        .map(|it| it.data["spec"].to_string())
+        .unwrap_or_default();
+    Ok(spec.contains(r#""schemas":"#) || spec.contains(r#""resultSchemas":"#))
 }
 
 fn without<S: Spec + Clone>(all: &[Manifest<S>], others: &[Manifest<S>]) -> Vec<Manifest<S>> {
