@@ -142,13 +142,29 @@ pub async fn owe_gap(
 }
 
 /// For an ordered consumer, to which a replay would come after later events.
-pub async fn advise_replay(context: &Context<'_>, bound_at: Option<Timestamp>) {
+pub async fn advise_replay(
+    context: &Context<'_>,
+    exchange: &ExchangeState,
+    bound_at: Option<Timestamp>,
+) {
+    // A range that starts before the history does would be refused.
+    let reach = || {
+        exchange
+            .resource
+            .status
+            .as_ref()?
+            .history
+            .as_ref()?
+            .since
+            .as_ref()
+    };
+    let start = start_of_gap(context, bound_at);
     let note = format!(
         "nothing is replayed by itself, since it would come out of order. If that does no harm, \
          run: kubectl garenne replay {} -n {} --since {} --until {}",
         context.key.name,
         context.key.namespace,
-        start_of_gap(context, bound_at),
+        reach().map_or(start, |reach| start.max(reach.0)),
         whole_seconds(Timestamp::now() + MARGIN),
     );
     context.record(EventReason::EventsMissed, note).await;

@@ -153,7 +153,7 @@ impl Reconciler for ConsumerReconciler {
             catch_up::note_bound(state.bound_at.filter(|_| has_history), status);
         } else if applied.is_ok() && plan.served.is_some() {
             if has_history && spec.ordering.is_some() && !missing.is_empty() {
-                catch_up::advise_replay(context, state.bound_at).await;
+                catch_up::advise_replay(context, &exchange, state.bound_at).await;
             }
             record_gap(context, state.bound_at, missing).await;
         }

@@ -103,6 +103,8 @@ async fn an_ordered_consumer_finishes_the_past_of_a_key_before_its_present() {
 #[tokio::test]
 async fn a_gap_heals_also_if_no_operator_saw_it_begin_but_an_ordered_consumer_is_only_warned() {
     let mut scene = Scene::start().await.with_history().await;
+    // A gap's range starts 3 s early, and the history must reach back so far.
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
     let events =
         json!([{"type": "a"}, {"type": "pay", "delivery": "AtMostOnce"}, {"type": "whole"}]);
     scene
