@@ -12,3 +12,7 @@ nameReference:
     fieldSpecs:
       - {group: garenne.dev, kind: EventConsumer, path: spec/exchangeRef}
       - {group: garenne.dev, kind: EventPublisher, path: spec/exchangeRef}
+  - group: garenne.dev
+    kind: EventConsumer
+    fieldSpecs:
+      - {group: garenne.dev, kind: EventReplay, path: spec/consumerRef/name}

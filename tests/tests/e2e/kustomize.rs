@@ -103,10 +103,10 @@ async fn every_reference_of_the_crds_follows_and_one_to_another_namespace_stays(
         let schema = &json!(definition)["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         for path in references(&schema["properties"]["spec"], "/spec") {
             let name = format!("case{}", cases.len());
-            let target = if path.ends_with("exchangeRef") {
-                "events"
-            } else {
-                "login"
+            let target = match &*path {
+                "/spec/exchangeRef" => "events",
+                "/spec/consumerRef" => "remote",
+                _ => "login",
             };
             let mut item = resource(&definition.spec.names.kind, &name);
             let field = path

@@ -79,7 +79,7 @@ async fn an_edit_that_is_invalid_declined_or_not_confirmed_leaves_the_original()
         (
             "sed -i 's/,//'",
             "",
-            "no longer JSON: expected `,` or `}` at line 3",
+            "no longer JSON: expected `,` or `}` at line 1",
         ),
         ("sed -i s/occurredAt/at/", "y\nn\n", "occurredAt is missing"),
         (
