@@ -42,7 +42,12 @@ async fn an_application_that_starts_late_and_restarts_under_a_backlog_costs_no_a
 
     let mut posts = Vec::new();
     for _ in 0..5 {
-        let app = App::start(port, accept).await;
+        // At full speed, the backlog could be gone before the last restart.
+        let slowly = async |post| {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            accept(post).await
+        };
+        let app = App::start(port, slowly).await;
         app.posts.reaches(20).await;
         posts.extend(app.stop().await);
         eventually_eq("the type pauses", 1.0, async || {
