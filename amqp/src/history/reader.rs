@@ -74,11 +74,16 @@ impl Reader {
         let (mut largest, mut last_tag) = (1, 0);
         let mut arrived = Some(subscription.next(self.history.deadline).await?);
         while let Some((offset, delivery)) = arrived {
-            // The broker skips what retention has dropped without a word.
-            if offset != self.next {
+            // The broker skips without a word what retention has dropped, but also its own
+            // records, such as the one that begins each file.
+            if offset != self.next && self.history.first().await? > self.next {
                 return Err(Error::unavailable("retention has dropped the next events"));
             }
-            self.next += 1;
+            if offset >= self.end {
+                self.next = self.end;
+                return Ok(events);
+            }
+            self.next = offset + 1;
             largest = largest.max(delivery.data.len());
             last_tag = delivery.delivery_tag;
             events.extend(Stored::of(offset, delivery));
