@@ -299,3 +299,25 @@ async fn with_no_rate_a_replay_stays_a_bounded_way_ahead_and_holds_up_no_other_r
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_replay_reads_across_the_files_of_its_stream() {
+    let scene = Scene::start().await;
+    // Each file then holds 1 MiB.
+    let history = json!({"retention": "1d", "maxSize": "16Mi"});
+    scene.set_history(history).await;
+    let since = next_second().await;
+    let large = Events {
+        size: 16 << 10,
+        ..Events::of("a")
+    };
+    large.publish(&scene.vhost, 0..300).await;
+    let range = [since, next_second().await];
+    scene.consumer("billing", &["a"], json!({})).await;
+    start_replay(&scene.home, "all", "billing", range, json!({})).await;
+    assert_eq!(complete(&scene.home, "all").await["events"], 300);
+    assert_eq!(
+        numbers(&scene.vhost, "billing.a").await,
+        Vec::from_iter(0..300)
+    );
+}
