@@ -20,7 +20,7 @@ use uuid::Uuid;
 use super::{
     cache::ExchangeState,
     context::Context,
-    kubernetes::client::{EventReason, code, failed},
+    kubernetes::client::{EventReason, code, failed, is_namespace_terminating},
     status::{holds, whole_seconds},
 };
 use crate::{
@@ -200,8 +200,20 @@ pub async fn start_replay(
             .call(|| api.create(&parameters, &replay))
             .await
         {
+            Err(error) if is_namespace_terminating(&error) => {
+                let note = format!(
+                    "its namespace is being deleted, so the events since {} take a replay of your own",
+                    replay.spec.since
+                );
+                context.record(EventReason::EventsMissed, note).await;
+                return Ok(());
+            }
             Err(error) if code(&error) != Some(409) => {
-                return Err(failed("create an EventReplay", &error));
+                let what = format!(
+                    "create the EventReplay of the events since {}",
+                    replay.spec.since
+                );
+                return Err(failed(&what, &error));
             }
             _ => {}
         }

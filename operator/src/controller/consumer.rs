@@ -199,31 +199,14 @@ impl Reconciler for ConsumerReconciler {
         state: &mut State,
         _: Deletion,
     ) -> Result<Outcome> {
-        let key = context.key;
-        let name = begin(resource, key, status, state)?;
-        // Its status is about to go. A namespace that is being deleted takes no replay.
-        if status.binding.is_some()
-            && let Err(problem) = catch_up::start_replay(context, &resource.spec, status).await
-        {
-            tracing::warn!("{problem}");
-        }
-        let exchange = key.exchange(&resource.spec.exchange_ref);
-        let known = self.cache.last_known_broker(&exchange, &mut state.exchange);
-        let Some((exchange, client)) = known.await? else {
-            return Ok(Outcome::Undecided);
+        let name = begin(resource, context.key, status, state)?;
+        // What it is owed stands only in its status, which is about to go.
+        let replayed = match status.binding {
+            Some(_) => catch_up::start_replay(context, &resource.spec, status).await,
+            None => Ok(()),
         };
-        let user = self.cache.scope.user(Kind::Consumer, key);
-        let consumer = self.input(resource, key, &name, status, &exchange, &state.timers);
-        let now = whole_seconds(Timestamp::now());
-        let plan = |snapshot: &Snapshot| match exchange.owns_vhost(snapshot)? {
-            true => Ok(consumer.clean_up(&user, snapshot, now)),
-            false => Ok(Vec::new()),
-        };
-        let (snapshot, changes) = context.plan(&client, plan, |changes| changes).await?;
-        context.apply(&client, &name, &snapshot, &changes).await?;
-        // The exchange must not find the resource gone, and its record not there yet.
-        client.snapshot(*context.applied_at).await?;
-        Ok(Outcome::Done)
+        let released = self.release(resource, &name, context, status, state).await;
+        replayed.and(released)
     }
 
     fn samples(resource: &EventConsumer, status: &Self::Status, _: &State) -> Vec<Sample> {
@@ -259,6 +242,35 @@ impl Reconciler for ConsumerReconciler {
 }
 
 impl ConsumerReconciler {
+    /// Removes a deleted consumer's login, and starts the grace period of its queues.
+    async fn release(
+        &self,
+        resource: &EventConsumer,
+        name: &ConsumerName,
+        context: &mut Context<'_>,
+        status: &EventConsumerStatus,
+        state: &mut State,
+    ) -> Result<Outcome> {
+        let key = context.key;
+        let exchange = key.exchange(&resource.spec.exchange_ref);
+        let known = self.cache.last_known_broker(&exchange, &mut state.exchange);
+        let Some((exchange, client)) = known.await? else {
+            return Ok(Outcome::Undecided);
+        };
+        let user = self.cache.scope.user(Kind::Consumer, key);
+        let consumer = self.input(resource, key, name, status, &exchange, &state.timers);
+        let now = whole_seconds(Timestamp::now());
+        let plan = |snapshot: &Snapshot| match exchange.owns_vhost(snapshot)? {
+            true => Ok(consumer.clean_up(&user, snapshot, now)),
+            false => Ok(Vec::new()),
+        };
+        let (snapshot, changes) = context.plan(&client, plan, |changes| changes).await?;
+        context.apply(&client, name, &snapshot, &changes).await?;
+        // The exchange must not find the resource gone, and its record not there yet.
+        client.snapshot(*context.applied_at).await?;
+        Ok(Outcome::Done)
+    }
+
     fn input<'a>(
         &'a self,
         resource: &'a EventConsumer,

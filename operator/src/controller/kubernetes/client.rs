@@ -220,6 +220,15 @@ pub fn code(error: &kube::Error) -> Option<u16> {
     }
 }
 
+/// Whether an object cannot be created since its namespace is being deleted.
+pub fn is_namespace_terminating(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "NamespaceTerminating")
+}
+
 pub fn failed(what: &str, error: &kube::Error) -> Problem {
     let cause = if let kube::Error::Api(status) = error {
         status.message.clone()

@@ -103,6 +103,58 @@ async fn what_a_consumer_is_owed_outlives_a_prune_unless_its_queues_do_not() {
     .await;
 }
 
+/// Applies `billing`, which is owed the past, while the API server refuses every EventReplay.
+async fn owe_what_cannot_be_created(scene: &Scene) {
+    let home = &scene.home;
+    let none = json!({"count/eventreplays.garenne.dev": "0"});
+    let quota = json!({
+        "apiVersion": "v1", "kind": "ResourceQuota",
+        "metadata": {"name": "none"}, "spec": {"hard": none},
+    });
+    home.apply(&quota.to_string()).await;
+    // The tests' cluster has no controller for quotas.
+    let full = json!({"status": {"hard": none, "used": none}}).to_string();
+    let patch = ["patch", "quota/none", "--subresource=status", "-p", &full];
+    home.kubectl(&patch).await.success();
+    let spec = scene.spec(&["a"], json!({"startFrom": "7d"}));
+    home.apply_spec(CONSUMER, "billing", spec).await;
+    let why = unready(home, CONSUMER, "billing", "Reconciling", "ApiServerError").await;
+    assert_says(&why, &["create the EventReplay", "exceeded quota"]);
+}
+
+#[tokio::test]
+async fn a_deletion_waits_until_the_owed_replay_is_created() {
+    let scene = Scene::start().await.with_history().await;
+    let home = &scene.home;
+    scene.record(&["a"], 0..20).await;
+    owe_what_cannot_be_created(&scene).await;
+    home.delete(CONSUMER, "billing").await;
+    let login = user(home, "consumer", "billing");
+    eventually("its login goes", async || !scene.has_user(&login).await).await;
+    let deleting = home.get(CONSUMER, "billing").await["metadata"]["generation"].take();
+    eventually_eq("it stays, and says why", deleting, async || {
+        status(home, CONSUMER, "billing").await["observedGeneration"].take()
+    })
+    .await;
+
+    home.kubectl(&["delete", "quota/none"]).await.success();
+    gone(home, CONSUMER, "billing").await;
+    scene.consumer("billing", &["a"], json!({})).await;
+    assert_eq!(completed_replays(home).await, 1);
+    let sent = numbers(&scene.vhost, "billing.a").await;
+    assert_eq!(sent, Vec::from_iter(0..20));
+}
+
+#[tokio::test]
+async fn an_owed_replay_does_not_hold_up_the_deletion_of_its_namespace() {
+    let scene = Scene::start().await.with_history().await;
+    let home = &scene.home;
+    owe_what_cannot_be_created(&scene).await;
+    let delete = ["delete", "namespace", home.name(), "--wait=false"];
+    home.kubectl(&delete).await.success();
+    gone(home, CONSUMER, "billing").await;
+}
+
 #[tokio::test]
 async fn an_ordered_consumer_finishes_the_past_of_a_key_before_its_present() {
     let scene = Scene::start().await.with_history().await;
