@@ -184,6 +184,10 @@ impl<T> ConfirmChannel<T> {
             };
             on_result(message.token, result);
         }
+        // A return comes before its confirm, so what is left now belongs to no message.
+        if self.unconfirmed.is_empty() {
+            self.returned.clear();
+        }
     }
 
     /// Each gets its own error if it surely has not arrived.
