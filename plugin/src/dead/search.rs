@@ -13,7 +13,7 @@ use garenne_crds::binding::EventBinding;
 use super::{
     owner::OwnerKind,
     queues::DeadQueues,
-    selection::{Selection, is_same},
+    selection::{BLOCKED, Selection, is_same},
 };
 use crate::broker::TIMEOUT;
 
@@ -110,6 +110,11 @@ pub(super) async fn search(
     mut choose: impl FnMut(&EventBinding, &DeadLetter) -> Option<Disposition>,
     mut visit: impl FnMut(&EventBinding, &DeadLetter, Ending) -> Result<ControlFlow<()>>,
 ) -> Result<MissingIds> {
+    // No letter has this reason. So blocks are found even while a dead queue is locked, as it is
+    // after a node has died under a scan.
+    if selection.reasons == [BLOCKED] {
+        return Ok(MissingIds::all(selection));
+    }
     let MissingIds(mut missing) = MissingIds::all(selection);
     let mut wanted = selection.limit.unwrap_or(u64::MAX);
     let mut found_any = false;

@@ -8,6 +8,9 @@ use jiff::{Span, SpanRelativeTo, Timestamp};
 use super::queues::DeadQueues;
 use crate::text::escape;
 
+/// The reason in the notice of an event that blocks its key.
+pub(super) const BLOCKED: &str = "blocked";
+
 /// A letter must match every filter that is set, by any of its values.
 #[derive(Clone, Default, PartialEq)]
 pub struct Selection {

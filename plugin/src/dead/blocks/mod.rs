@@ -22,11 +22,10 @@ pub use self::command::Settling;
 use super::{
     queues::DeadQueues,
     search::{MissingIds, Monitor, for_each},
-    selection::Selection,
+    selection::{BLOCKED, Selection},
 };
 use crate::{broker::TIMEOUT, text::count};
 
-const REASON: &str = "blocked";
 const ADVICE: &str = "fix the cause, or use `dead skip` or `dead edit`";
 
 /// An event that blocks its key.
@@ -51,7 +50,7 @@ pub struct BlockSummary {
 impl BlockSummary {
     /// Gives nothing for a dead letter, and for the notice of a pod that says no more than that.
     pub fn of(notice: &DeadLetter) -> Option<Self> {
-        let block = Block::read(&notice.message).filter(|_| notice.reason() == REASON)?;
+        let block = Block::read(&notice.message).filter(|_| notice.reason() == BLOCKED)?;
         Some(Self {
             since: notice.at(),
             extent: block.extent,
@@ -128,11 +127,7 @@ pub async fn for_each_with_blocks(
         wanted = if flow.is_break() { 0 } else { wanted - 1 };
         Ok(flow)
     };
-    // Blocks can be found while the dead queue is locked, as it is after a node has died under a scan.
-    let mut missing = match selection.reasons == [REASON] {
-        true => MissingIds::all(selection),
-        false => for_each(queues, selection, monitor, &mut visit).await?,
-    };
+    let mut missing = for_each(queues, selection, monitor, &mut visit).await?;
     let mut visited = Ok(());
     let note = |event: &EventBinding, notice: &DeadLetter| {
         missing.remove(&notice.id);
