@@ -25,6 +25,13 @@ const NOT_EXTENSIONS: [&str; 5] = [
     "baggage",
 ];
 
+/// A header's name that is checked and stored once, and not for each request.
+macro_rules! name {
+    ($name:literal) => {
+        const { HeaderName::from_static($name) }
+    };
+}
+
 /// `default_source` is for an event that was no CloudEvent. It fails for one that HTTP cannot carry.
 pub fn build(
     event: &Event<Bytes>,
@@ -50,7 +57,7 @@ pub fn build(
     }
     add_attributes(headers, event, default_source)?;
     amqp_fields::add(headers, event);
-    headers.insert("garenne-inbox-key", event.inbox_key().try_into()?);
+    headers.insert(name!("garenne-inbox-key"), event.inbox_key().try_into()?);
     if let Some(id) = event.assigned_id() {
         let origin = match id.is_reassigned() {
             true => "reassigned",
@@ -100,23 +107,24 @@ fn add_attributes(headers: &mut HeaderMap, event: &Event<Bytes>, default_source:
     // A raw message may have none, and a CloudEvent must.
     let id = event.assigned_id().map_or(&*event.id, AssignedId::as_str);
     let source = event.attributes.get("source");
+    let source = source.map_or(default_source, String::as_str);
     let time = event.time();
     let version = event.version.to_string();
     let attempt = event.delivery.attempt.to_string();
     let own = [
-        ("ce-specversion", Some("1.0")),
-        ("ce-id", Some(id)),
-        ("ce-type", Some(&*event.event_type)),
-        ("ce-source", Some(source.map_or(default_source, |it| it))),
-        ("ce-time", time.as_deref()),
-        ("ce-eventversion", Some(&version)),
-        ("ce-attempt", Some(&attempt)),
-        ("ce-routingkey", Some(&*event.delivery.routing_key)),
-        ("ce-partitionkey", event.key.as_deref()),
-        ("ce-correlationid", event.correlation_id.as_deref()),
-        ("ce-tenantid", event.tenant_id.as_deref()),
+        (name!("ce-specversion"), Some("1.0")),
+        (name!("ce-id"), Some(id)),
+        (name!("ce-type"), Some(&*event.event_type)),
+        (name!("ce-source"), Some(source)),
+        (name!("ce-time"), time.as_deref()),
+        (name!("ce-eventversion"), Some(&version)),
+        (name!("ce-attempt"), Some(&attempt)),
+        (name!("ce-routingkey"), Some(&*event.delivery.routing_key)),
+        (name!("ce-partitionkey"), event.key.as_deref()),
+        (name!("ce-correlationid"), event.correlation_id.as_deref()),
+        (name!("ce-tenantid"), event.tenant_id.as_deref()),
     ];
-    for (name, value) in own {
+    for (name, value) in &own {
         if let Some(value) = value {
             headers.insert(name, encoded(value)?);
         }
@@ -131,7 +139,7 @@ fn add_attributes(headers: &mut HeaderMap, event: &Event<Bytes>, default_source:
         let header = format!("{PREFIX}{name}");
         let is_extension = cloud_events::is_attribute_name(&name)
             && !NOT_EXTENSIONS.contains(&name.as_str())
-            && own.iter().all(|(own, _)| *own != header);
+            && own.iter().all(|(own, _)| own.as_str() != header);
         if is_extension {
             let header = HeaderName::try_from(header).map_err(|_| too_large())?;
             headers.insert(header, encoded(value)?);

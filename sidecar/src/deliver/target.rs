@@ -1,6 +1,6 @@
 //! The URL that events are posted to.
 
-use std::str::FromStr;
+use std::{borrow::Cow, str::FromStr};
 
 use hyper::{Uri, header::HeaderValue, http::uri::Authority};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -58,7 +58,7 @@ impl Target {
         if is_relative && self.template.contains("{type}") {
             return None;
         }
-        self.fill(consumer, event_type).parse().ok()
+        self.fill(consumer, event_type).try_into().ok()
     }
 
     /// What a failure shows as its location. The query is left out, as it may hold a key. Dead letters
@@ -70,7 +70,7 @@ impl Target {
     }
 
     fn fill(&self, consumer: &str, event_type: &str) -> String {
-        let encode = |text| utf8_percent_encode(text, ENCODED).to_string();
+        let encode = |text| Cow::from(utf8_percent_encode(text, ENCODED));
         self.template
             .replace("{consumer}", &encode(consumer))
             .replace("{type}", &encode(event_type))
