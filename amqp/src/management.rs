@@ -2,13 +2,15 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use bytes::Bytes;
 use reqwest::{Certificate, Identity, Method, RequestBuilder, Response, StatusCode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use url::Url;
 
 use crate::client::Endpoint;
+
+/// The most memory that is taken for an answer before it has come.
+const MAX_RESERVED_BYTES: u64 = 64 << 20;
 
 /// A client that is logged in as one user. Each part of a path is escaped.
 pub struct Client {
@@ -174,13 +176,19 @@ impl Client {
         body.map(|body| self.parse(&body, path)).transpose()
     }
 
-    async fn body(&self, path: &[&str], query: &str) -> Result<Option<Bytes>, Error> {
+    /// `Response::bytes` would hold a listing of megabytes twice: in pieces, and joined.
+    async fn body(&self, path: &[&str], query: &str) -> Result<Option<Vec<u8>>, Error> {
         let request = self.request(Method::GET, path, query);
-        let Some(answer) = self.send(request, path).await? else {
+        let Some(mut answer) = self.send(request, path).await? else {
             return Ok(None);
         };
-        let body = answer.bytes().await;
-        body.map(Some).map_err(|error| self.unreachable(&error))
+        let announced = answer.content_length().unwrap_or(0);
+        let mut body = Vec::with_capacity(announced.min(MAX_RESERVED_BYTES) as usize);
+        let unreachable = |error| self.unreachable(&error);
+        while let Some(piece) = answer.chunk().await.map_err(unreachable)? {
+            body.extend_from_slice(&piece);
+        }
+        Ok(Some(body))
     }
 
     /// serde's own message would quote the answer, which is not ours to publish in a status.

@@ -236,14 +236,10 @@ impl Management {
         // Queues are listed before exchanges. They are declared the other way round, so a queue
         // that has an owner never looks ownerless.
         let queues = self.queues(&definitions.queue_names, earlier, tags).await?;
-        let exchanges: Vec<ExchangeRow> = self
-            .api
-            .list(&["exchanges", &self.vhost], "disable_stats=true")
+        let add = |row: ExchangeRow| _ = definitions.exchanges.insert(row.name.clone(), row);
+        self.api
+            .each_row(&["exchanges", &self.vhost], "disable_stats=true", add)
             .await?;
-        definitions.exchanges = exchanges
-            .into_iter()
-            .map(|row| (row.name.clone(), row))
-            .collect();
         if tags.administrator {
             definitions.users = Some(self.users().await?);
         }
@@ -331,34 +327,30 @@ impl Management {
             #[serde(flatten)]
             permissions: T,
         }
-        let all: Vec<User> = self.api.list(&["users"], "").await?;
-        let ours = all
-            .into_iter()
-            .filter(|user| user.name.starts_with("garenne."));
-        let mut users: HashMap<_, _> = ours.map(|user| (user.name.clone(), user)).collect();
-        for granted in self
-            .api
-            .list::<Vec<Granted<VhostPermissions>>>(&["permissions"], "")
-            .await?
-        {
-            match users.get_mut(&granted.user) {
-                Some(user) if granted.vhost == self.vhost => {
-                    user.permissions = Some(granted.permissions)
-                }
-                Some(user) => user.in_other_vhosts = true,
-                None => {}
+        let mut users = HashMap::new();
+        let add = |user: User| {
+            if user.name.starts_with("garenne.") {
+                users.insert(user.name.clone(), user);
             }
-        }
-        let path = ["vhosts", &self.vhost, "topic-permissions"];
-        for granted in self
-            .api
-            .list::<Vec<Granted<TopicPermissions>>>(&path, "")
-            .await?
-        {
+        };
+        self.api.each_row(&["users"], "", add).await?;
+
+        let add = |granted: Granted<VhostPermissions>| match users.get_mut(&granted.user) {
+            Some(user) if granted.vhost == self.vhost => {
+                user.permissions = Some(granted.permissions)
+            }
+            Some(user) => user.in_other_vhosts = true,
+            None => {}
+        };
+        self.api.each_row(&["permissions"], "", add).await?;
+
+        let add = |granted: Granted<TopicPermissions>| {
             if let Some(user) = users.get_mut(&granted.user) {
                 user.topics.push(granted.permissions);
             }
-        }
+        };
+        let path = ["vhosts", &self.vhost, "topic-permissions"];
+        self.api.each_row(&path, "", add).await?;
         Ok(users)
     }
 

@@ -75,6 +75,8 @@ impl<'a> Context<'a> {
         let mut snapshot = client.snapshot(since).await?;
         let mut planned = plan(&snapshot)?;
         if snapshot.definitions.at < began && changes(&planned).iter().any(Change::alters) {
+            // Thousands may wait here, and would each keep a plan.
+            drop((snapshot, planned));
             snapshot = client.snapshot(Some(began)).await?;
             planned = plan(&snapshot)?;
         }
