@@ -255,8 +255,8 @@ impl VhostClient {
         let open = self.connect(&mut last.connection_id).await?;
         let earlier = earlier.filter(|earlier| earlier.connection_id == open.connection_id);
         let known = match &last.attempt {
-            Some((_, Ok(previous))) => &previous.queues,
-            _ => &Queues::new(),
+            Some((_, Ok(previous))) => Some(&**previous),
+            _ => None,
         };
         let (definitions, mut queues) = match earlier.map(|earlier| earlier.definitions.clone()) {
             Some(definitions) => {

@@ -13,7 +13,7 @@ use super::{DEADLINE, login::Login};
 use crate::{
     plan::snapshot::{
         Activity, Definitions, ExchangeRow, Policies, Policy, QueueActivity, QueueRow, Queues,
-        TopicPermissions, User, VhostPermissions,
+        Snapshot, TopicPermissions, User, VhostPermissions,
     },
     problem::{Problem, Reason, Result},
 };
@@ -121,13 +121,14 @@ impl Management {
     pub async fn queues(
         &self,
         expected: &[String],
-        earlier: &Queues,
+        earlier: Option<&Snapshot>,
         tags: UserTags,
     ) -> Result<Queues> {
         let subscribers = self.subscribers(tags).await?;
         let add = |queues: &mut Queues, mut row: QueueRow| {
             row.consumers = subscribers.of(&row.name);
-            let same = earlier.get(&row.name).filter(|it| ***it == row);
+            let same = earlier.and_then(|earlier| earlier.queues.get(&row.name));
+            let same = same.filter(|it| ***it == row);
             queues
                 .entry(row.name.clone())
                 .or_insert_with(|| same.cloned().unwrap_or_else(|| row.into()));
@@ -221,7 +222,7 @@ impl Management {
     pub async fn definitions(
         &self,
         at: Instant,
-        earlier: &Queues,
+        earlier: Option<&Snapshot>,
         tags: UserTags,
     ) -> Result<(Definitions, Queues)> {
         let mut definitions = Definitions::new(at);
@@ -229,10 +230,7 @@ impl Management {
         self.api
             .each_row(&["bindings", &self.vhost], "", add)
             .await?;
-        definitions
-            .bindings
-            .values_mut()
-            .for_each(Vec::shrink_to_fit);
+        definitions.share_bindings(earlier.map(|earlier| &*earlier.definitions));
         // Queues are listed before exchanges. They are declared the other way round, so a queue
         // that has an owner never looks ownerless.
         let queues = self.queues(&definitions.queue_names, earlier, tags).await?;

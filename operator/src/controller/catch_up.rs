@@ -279,7 +279,7 @@ fn start_of_gap(context: &Context<'_>, bound_at: Option<Timestamp>) -> Timestamp
 }
 
 async fn write(context: &Context<'_>, status: &EventConsumerStatus) -> Result<()> {
-    let patch = json!({"catchUp": status.catch_up});
+    let patch = || json!({"catchUp": status.catch_up});
     context.kubernetes.patch_status(context.object, patch).await
 }
 

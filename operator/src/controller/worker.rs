@@ -309,7 +309,7 @@ impl<R: Reconciler> Worker<R> {
         if wait.is_some() && !status::is_urgent(&self.written, &self.status) {
             return Ok(wait);
         }
-        let patch = status::patch([&self.written, stored], &self.status);
+        let patch = || status::patch([&self.written, stored], &self.status);
         kubernetes.patch_status(&self.object, patch).await?;
         self.written = self.status.clone();
         self.written_at = Some(Instant::now());

@@ -78,10 +78,16 @@ impl Kubernetes {
     }
 
     /// Replaces the fields of status that `patch` names.
-    pub async fn patch_status(&self, object: &ObjectReference, patch: Value) -> Result<()> {
+    ///
+    /// It is made when its turn has come: thousands may wait, and JSON takes much room.
+    pub async fn patch_status(
+        &self,
+        object: &ObjectReference,
+        patch: impl FnOnce() -> Value,
+    ) -> Result<()> {
         let write = async || {
             // With the uid, a write that is late cannot land on a new resource of the same name.
-            let patch = Patch::Merge(json!({"metadata": {"uid": object.uid}, "status": patch}));
+            let patch = Patch::Merge(json!({"metadata": {"uid": object.uid}, "status": patch()}));
             let (api, name) = self.api(object);
             api.patch_status(name, &PatchParams::default(), &patch)
                 .await

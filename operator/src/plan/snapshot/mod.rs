@@ -76,7 +76,7 @@ pub struct Definitions {
     pub queue_names: Vec<String>,
     pub exchanges: HashMap<String, ExchangeRow>,
     /// By the consumer name of either end.
-    pub bindings: HashMap<String, Vec<BindingRow>>,
+    pub bindings: HashMap<String, Arc<Vec<BindingRow>>>,
     /// Garenne's users. `None` if the operator is no administrator.
     pub users: Option<HashMap<String, User>>,
     /// Empty if the operator may not list them.
@@ -194,7 +194,7 @@ impl Snapshot {
         self.definitions
             .bindings
             .get(consumer)
-            .map_or(&[], Vec::as_slice)
+            .map_or(&[], |rows| rows)
     }
 }
 
@@ -224,10 +224,23 @@ impl Definitions {
             Destination::Exchange => consumer_of_exchange(&row.destination),
         };
         for consumer in from.into_iter().chain(to.filter(|_| to != from)) {
-            self.bindings
-                .entry(consumer.into())
-                .or_default()
-                .push(row.clone());
+            let rows = self.bindings.entry(consumer.into()).or_default();
+            Arc::make_mut(rows).push(row.clone());
+        }
+    }
+
+    /// A binding between two consumers comes twice.
+    pub fn all_bindings(&self) -> impl Iterator<Item = &BindingRow> {
+        self.bindings.values().flat_map(|rows| rows.iter())
+    }
+
+    /// Keeps one copy of the bindings that have not changed, which are the largest part.
+    pub fn share_bindings(&mut self, earlier: Option<&Self>) {
+        for (consumer, rows) in &mut self.bindings {
+            match earlier.and_then(|earlier| earlier.bindings.get(consumer)) {
+                Some(same) if same == rows => *rows = same.clone(),
+                _ => Arc::make_mut(rows).shrink_to_fit(),
+            }
         }
     }
 }
@@ -425,6 +438,26 @@ mod tests {
             row(r#"{"name":"a.b","state":"minority","messages":0}"#).depth(),
             None
         );
+    }
+
+    #[test]
+    fn only_the_bindings_that_have_not_changed_are_shared() {
+        let listed = |mail_key: &str| {
+            let mut definitions = Definitions::new(Instant::now());
+            for (queue, key) in [("billing.a.b", "a.b"), ("mail.a.b", mail_key)] {
+                let row = json!({"source": "events", "destination": queue,
+                    "destination_type": "queue", "routing_key": key, "properties_key": key});
+                definitions.add_binding(serde_json::from_value(row).unwrap());
+            }
+            definitions
+        };
+        let (earlier, mut later) = (listed("a.b"), listed("a.c"));
+        later.share_bindings(Some(&earlier));
+        assert!(Arc::ptr_eq(
+            &later.bindings["billing"],
+            &earlier.bindings["billing"]
+        ));
+        assert_eq!(later.bindings["mail"][0].routing_key, "a.c");
     }
 
     #[test]

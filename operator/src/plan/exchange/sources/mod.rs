@@ -107,7 +107,7 @@ impl Sources<'_> {
             return plan;
         }
 
-        let all = snapshot.definitions.bindings.values().flatten();
+        let all = snapshot.definitions.all_bindings();
         let on_exchange = all.filter(|row| row.source == **self.exchange);
         let taken = BTreeSet::from_iter(on_exchange.map(|row| row.routing_key.as_str()));
         let mut stopwatch = Stopwatch::new(self.timers, snapshot);
