@@ -273,9 +273,11 @@ impl Management {
         }
         if has_classic && !policies.operator.is_empty() {
             let query = "disable_stats=true&columns=name,operator_policy";
-            let rows: Vec<QueueRow> = self.api.list(&["queues", &self.vhost], query).await?;
-            let named = rows.into_iter().map(|row| (row.name, row.operator_policy));
-            let mut named: HashMap<_, _> = named.collect();
+            let mut named = HashMap::new();
+            let add = |row: QueueRow| _ = named.insert(row.name, row.operator_policy);
+            self.api
+                .each_row(&["queues", &self.vhost], query, add)
+                .await?;
             for row in queues.values_mut() {
                 let policy = named.remove(&row.name).unwrap_or_default();
                 if row.operator_policy != policy {
